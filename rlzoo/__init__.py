@@ -1,0 +1,58 @@
+"""rlzoo: reinforcement learning behind one interface, composed with gin.
+
+Names are imported when first used, because TensorFlow takes seconds to load.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rlzoo.errors import RunError, UsageError
+from rlzoo.registry import register
+
+if TYPE_CHECKING:
+    from rlzoo.algorithm import Algorithm
+    from rlzoo.api import evaluate, load_policy, resume, train
+    from rlzoo.checks.algorithms import check_algorithm
+    from rlzoo.checks.environments import check_env
+    from rlzoo.component import setting
+    from rlzoo.feed import create_feed_dict
+    from rlzoo.spaces import Spaces
+
+_HOMES = {
+    "Algorithm": "algorithm",
+    "Spaces": "spaces",
+    "check_algorithm": "checks.algorithms",
+    "check_env": "checks.environments",
+    "create_feed_dict": "feed",
+    "evaluate": "api",
+    "load_policy": "api",
+    "resume": "api",
+    "setting": "component",
+    "train": "api",
+}
+
+__all__ = [
+    "Algorithm",
+    "RunError",
+    "Spaces",
+    "UsageError",
+    "check_algorithm",
+    "check_env",
+    "create_feed_dict",
+    "evaluate",
+    "load_policy",
+    "register",
+    "resume",
+    "setting",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rlzoo' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"rlzoo.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,88 @@
+"""The interface that every algorithm implements, built-in or plugin."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import tensorflow as tf
+from gymnasium.spaces import Space
+
+from rlzoo.buffers import Buffer, OnPolicy
+from rlzoo.component import Component, setting
+from rlzoo.errors import UsageError
+from rlzoo.feed import Feed, FeedSpec, batch_spec, transition_spec
+from rlzoo.maths.trees import Tree
+from rlzoo.samplers import Rollouts, Sampler
+from rlzoo.schedule import Collect, Phase, Update
+from rlzoo.spaces import SIMPLE_SPACES, Spaces
+
+
+@dataclasses.dataclass(frozen=True)
+class Algorithm(Component, abc.ABC):
+    """Hyper-parameters as fields, and pure methods over a tree of tensors: the state.
+
+    The methods open no file, step no environment and keep nothing between calls. In return the
+    framework compiles them, and logs, checkpoints and evaluates what they give.
+    """
+
+    action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = SIMPLE_SPACES
+
+    gamma: float = setting(0.99, "Discount factor.", at_least=0, at_most=1)
+    sampler: Sampler = setting(Rollouts(), "Collects experience.")
+    buffer: Buffer = setting(OnPolicy(), "Holds experience between collecting and updating.")
+
+    _spaces: Spaces | None = dataclasses.field(
+        default=None, repr=False, compare=False, metadata={"setting": False}
+    )
+
+    @property
+    def spaces(self) -> Spaces:
+        if self._spaces is None:
+            raise UsageError(f"{self.gin_name()} does not know its spaces yet: call with_spaces.")
+        return self._spaces
+
+    def with_spaces(self, spaces: Spaces) -> Self:
+        """This algorithm for the given spaces, or a UsageError if it cannot learn in them."""
+        if not isinstance(spaces.action, self.action_spaces):
+            kinds = ", ".join(kind.__name__ for kind in self.action_spaces)
+            raise UsageError(
+                f"{self.gin_name()} cannot act in the space {spaces.action}. It takes: {kinds}."
+            )
+        return dataclasses.replace(self, _spaces=spaces)
+
+    @abc.abstractmethod
+    def init(self, key: tf.Tensor) -> Tree:
+        """The state before any learning: weights, optimiser moments, statistics."""
+
+    def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
+        """All of the state that `act` needs."""
+        return state["params"]
+
+    @abc.abstractmethod
+    def noise_spec(self) -> Tree:
+        """A `Noise`, or a tree of them: what `act` needs in order to explore for one action."""
+
+    def initial_carry(self) -> Tree:
+        """The memory of one environment's policy at the start of an episode."""
+        return ()
+
+    @abc.abstractmethod
+    def act(
+        self, params: Tree, observation: Tree, carry: Tree, noise: Tree
+    ) -> tuple[Tree, Tree, Feed]:
+        """Actions for a batch of raw observations; greedy ones when `noise` is None.
+
+        Returns the actions, the next carry, and extras that are stored with the step.
+        """
+
+    def feed_spec(self) -> FeedSpec:
+        """The keys that `optimize_policy` reads. By default, transitions as [time, env, ...]."""
+        return batch_spec(transition_spec(self.spaces), axes=2)
+
+    @abc.abstractmethod
+    def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        """Learns from one feed. Returns the new state, and outputs whose scalars are logged."""
+
+    def schedule(self) -> list[Phase]:
+        """What the training loop does. By default: collect a rollout, update on it, and again."""
+        return [Phase([Collect(self.sampler, self.buffer), Update(self.buffer)])]

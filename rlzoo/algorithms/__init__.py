@@ -1,0 +1,1 @@
+"""The built-in algorithms. They are found through entry points, like any other plugin."""

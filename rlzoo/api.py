@@ -1,0 +1,211 @@
+"""The Python calls behind the commands: train, resume, evaluate and load_policy."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rlzoo import runtime
+from rlzoo.configuration.building import Builder
+from rlzoo.configuration.names import Missing, isolated_gin
+from rlzoo.configuration.parsing import Binding, Statements
+from rlzoo.configuration.writing import resolved_text, value_text
+from rlzoo.environments.making import as_python
+from rlzoo.errors import UsageError
+from rlzoo.evaluation import Evaluation, run_episodes
+from rlzoo.experiment import Experiment
+from rlzoo.policy import TrainedPolicy, unpack_spaces
+from rlzoo.runs.checkpoints import Checkpoints
+from rlzoo.runs.files import replace_text
+from rlzoo.runs.folder import RunFolder
+from rlzoo.samplers.episodes import Purpose, episode_seed
+from rlzoo.spaces import Spaces
+from rlzoo.supervision import Result, Supervisor
+
+PathLike = str | os.PathLike[str]
+
+_log = logging.getLogger(__name__)
+
+
+def train(
+    gin_file: PathLike | Sequence[PathLike] | None = None,
+    gin_param: str | Sequence[str] | None = None,
+    *,
+    run_dir: PathLike | None = None,
+    **settings: Any,
+) -> Result:
+    """Trains in a new run folder.
+
+    Args:
+        gin_file: Paths or names of presets. Later ones beat earlier ones.
+        gin_param: Bindings, such as `"PPO.gamma = 0.98"`, which beat the files.
+        run_dir: The folder to write. By default, a new one under `runs/`.
+        **settings: Fields of `train`, which beat both: `algorithm`, `env`, `seed`, `total_steps`,
+            `checkpoint_seconds`, `callbacks` and the others in `rlzoo describe train`. They may
+            be objects, as in `algorithm=PPO(gamma=0.98)`. None leaves a field as it is.
+    """
+    if run_dir is not None:
+        RunFolder(run_dir).require_no_run()
+    statements = Statements()
+    for name in [gin_file] if isinstance(gin_file, str | os.PathLike) else gin_file or []:
+        statements.add_file(name)
+    statements.add_parameters([gin_param] if isinstance(gin_param, str) else gin_param or [])
+    with _configured(statements, settings) as (experiment, builder):
+        runtime.use_threads(experiment.threads)
+        with contextlib.closing(experiment.make_trainer()) as trainer:
+            trainer.start()
+            builder.refuse_unused()
+            folder = RunFolder(_new_run_dir(experiment) if run_dir is None else run_dir)
+            with folder.locked():
+                folder.create(statements.text, resolved_text(experiment, builder))
+                return Supervisor(experiment, trainer, folder, None).run()
+
+
+def resume(run_dir: PathLike, total_steps: int | None = None, **settings: Any) -> Result:
+    """Goes on from a run's last whole checkpoint, exactly as if it had never stopped.
+
+    Args:
+        run_dir: The run's folder.
+        total_steps: A new total, which stretches the schedules from here on.
+        **settings: Fields of `train` for this call alone. They hand back what a gin file cannot
+            hold, such as `env=lambda: ...`.
+    """
+    folder, statements = _open(run_dir)
+    checkpoints = Checkpoints(folder.checkpoints)
+    settings = {**settings, "total_steps": total_steps}
+    with folder.locked(), _configured(statements, settings) as (experiment, _):
+        if any(isinstance(callback, Missing) for callback in experiment.callbacks):
+            _log.warning("Going on without the callbacks that could not be saved with the run.")
+            kept = [call for call in experiment.callbacks if not isinstance(call, Missing)]
+            experiment = dataclasses.replace(experiment, callbacks=tuple(kept))
+        # A run that was killed before its first checkpoint has no rows either.
+        has_rows = folder.metrics.exists() and folder.metrics.read_bytes().count(b"\n") > 1
+        snapshot = checkpoints.load_training() if has_rows or checkpoints.paths() else None
+        runtime.use_threads(experiment.threads)
+        with contextlib.closing(experiment.make_trainer()) as trainer:
+            trainer.start(snapshot)
+            if snapshot:
+                del snapshot["tensors"]
+            if not trainer.finished:
+                folder.summary.unlink(missing_ok=True)
+                if total_steps is not None:
+                    _save_total(folder, experiment.total_steps)
+            elif folder.summary.exists():
+                _log.info(f"{folder.path} has already reached {experiment.total_steps:,} steps.")
+                return Result.of(folder, trainer, snapshot["logs"]["rows"] if snapshot else [])
+            elif total_steps is not None and total_steps < trainer.position.step:
+                raise UsageError(f"The run is at step {trainer.position.step:,}, past that total.")
+            return Supervisor(experiment, trainer, folder, snapshot).run()
+
+
+def evaluate(
+    run_dir: PathLike,
+    episodes: int = 10,
+    *,
+    env: Any = None,
+    seed: int = 0,
+    checkpoint: str = "last",
+    stochastic: bool = False,
+) -> Evaluation:
+    """Scores a run's policy on episodes that training never saw. The same call repeats them.
+
+    Args:
+        run_dir: The run's folder.
+        episodes: How many to play.
+        env: Another environment with the same spaces. The run's arguments and wrappers apply.
+        seed: Chooses the episodes.
+        checkpoint: "last", or "best" for the one that did best in periodic evaluation.
+        stochastic: Samples actions as in training, and does not take the greedy one.
+    """
+    if episodes < 1:
+        raise UsageError(f"The number of episodes must be at least 1, not {episodes}.")
+    folder, statements = _open(run_dir)
+    with _configured(statements, {"env": env}, skip=["callbacks"]) as (experiment, _):
+        policy, spaces = _load(folder, experiment, checkpoint, stochastic)
+        with contextlib.closing(as_python(experiment.make_env())) as made:
+            given = Spaces(made.observation_space, made.action_space)
+            if given.observation_spec != spaces.observation_spec or given.action != spaces.action:
+                raise UsageError(f"The policy was trained for {spaces}, and cannot act in {given}.")
+            seeds = (episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes))
+            evaluation = run_episodes(policy, made, seeds, experiment.eval_max_steps)
+    if evaluation.cut_off:
+        _log.warning(
+            f"{evaluation.cut_off} of {episodes} episodes had not ended after "
+            f"{experiment.eval_max_steps:,} steps (train.eval_max_steps), and were cut off."
+        )
+    return evaluation
+
+
+def load_policy(
+    run_dir: PathLike, checkpoint: str = "last", *, stochastic: bool = False
+) -> TrainedPolicy:
+    """A run's policy, from its "last" or "best" checkpoint. It needs no environment."""
+    folder, statements = _open(run_dir)
+    skip = Experiment.settings().keys() - {"algorithm", "compile"}
+    with _configured(statements, {}, skip=skip) as (experiment, _):
+        return _load(folder, experiment, checkpoint, stochastic)[0]
+
+
+@contextlib.contextmanager
+def _configured(
+    statements: Statements, settings: Mapping[str, Any], skip: Collection[str] = ()
+) -> Iterator[tuple[Experiment, Builder]]:
+    """Builds the experiment. With `skip`, the run is only read, and imports may fail."""
+    for name, value in settings.items():
+        if value is not None:
+            statements.bindings.append(Binding("", "train", name, value, f"--{name}"))
+            statements.text += f"train.{name} = {value_text(value)}\n"
+    with isolated_gin():
+        builder = Builder(statements, lenient=bool(skip))
+        yield builder.build(Experiment, skip), builder
+
+
+def _open(run_dir: PathLike) -> tuple[RunFolder, Statements]:
+    folder = RunFolder(run_dir)
+    folder.require_run()
+    statements = Statements()
+    statements.add_file(folder.resolved)
+    return folder, statements
+
+
+def _load(
+    folder: RunFolder, experiment: Experiment, checkpoint: str, stochastic: bool
+) -> tuple[TrainedPolicy, Spaces]:
+    saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
+    if experiment.algorithm is None:
+        raise UsageError(f"{folder.resolved} names no algorithm.")
+    spaces = unpack_spaces(saved["spaces"])
+    algorithm = experiment.algorithm.with_spaces(spaces)
+    params, compile = saved["params"], experiment.compile
+    return TrainedPolicy(algorithm, spaces, params, stochastic=stochastic, compile=compile), spaces
+
+
+def _save_total(folder: RunFolder, total_steps: int) -> None:
+    lines = folder.resolved.read_text(encoding="utf-8-sig").splitlines()
+    binding = f"train.total_steps = {total_steps}"
+    lines = [binding if line.startswith("train.total_steps") else line for line in lines]
+    replace_text(
+        folder.resolved, "\n".join(lines if binding in lines else [*lines, binding]) + "\n"
+    )
+
+
+def _new_run_dir(experiment: Experiment) -> Path:
+    env = experiment.env if isinstance(experiment.env, str) else "env"
+    name = f"{type(experiment.algorithm).__name__}_{env.rpartition(':')[2]}_seed{experiment.seed}"
+    name = re.sub(r"[^\w.-]", "_", name).lower()
+    for attempt in itertools.count(1):
+        path = Path("runs", name if attempt == 1 else f"{name}_{attempt}")
+        try:
+            # Making it is what claims it, against runs that are started at the same moment.
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise UsageError(f"{path} cannot be made: {error.strerror}. Pass --run_dir.") from None
+        break
+    return path

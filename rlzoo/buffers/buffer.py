@@ -1,0 +1,33 @@
+"""The interface of a buffer."""
+
+import abc
+import dataclasses
+
+import tensorflow as tf
+
+from rlzoo.component import Component
+from rlzoo.feed import Feed, FeedSpec
+from rlzoo.maths.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Buffer(Component, abc.ABC):
+    """Pure functions over a tree of storage, which the framework compiles to change in place."""
+
+    @abc.abstractmethod
+    def init(self, spec: FeedSpec) -> Tree:
+        """Empty storage for rollouts of the given spec, whose leading axes are [time, env]."""
+
+    @abc.abstractmethod
+    def add(self, storage: Tree, rollout: Feed) -> Tree:
+        """The storage with one more rollout in it."""
+
+    @abc.abstractmethod
+    def sample(
+        self, storage: Tree, key: tf.Tensor, *, size: int | None, gamma: float, progress: tf.Tensor
+    ) -> Feed:
+        """Values for one feed."""
+
+    def update(self, storage: Tree, sample: Feed, outputs: Feed) -> Tree:
+        """The storage after the algorithm has learnt from `sample` and returned `outputs`."""
+        return storage

@@ -1,0 +1,1 @@
+"""`rlzoo check`: the conformance kit for authors of algorithms and of environments."""

@@ -1,0 +1,148 @@
+"""Checks of an algorithm, with its default settings, on a tiny task."""
+
+import contextlib
+import functools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from rlzoo import registry, runtime
+from rlzoo.algorithm import Algorithm
+from rlzoo.checks.report import Failure, Report
+from rlzoo.checks.tasks import FollowTheSign
+from rlzoo.errors import UsageError
+from rlzoo.evaluation import run_episodes
+from rlzoo.experiment import Experiment
+from rlzoo.importing import import_module
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+from rlzoo.policy import TrainedPolicy
+from rlzoo.runs import archives
+from rlzoo.training import Trainer
+
+_TOTAL_STEPS = 50_000
+_LEAST_RETURN = 0.9
+
+
+def check_algorithm(algorithm: str | Algorithm) -> Report:
+    """Checks an algorithm, given as a registered name, as `module:Class` or as an instance."""
+    runtime.use_threads(1)
+    if isinstance(algorithm, str):
+        algorithm = _load(algorithm)
+    report = Report()
+    for kind, continuous in {"discrete": False, "continuous": True}.items():
+        env = functools.partial(FollowTheSign, continuous)
+        if isinstance(env().action_space, algorithm.action_spaces):
+            experiment = Experiment(algorithm, env, total_steps=_TOTAL_STEPS)
+            _Checks(experiment, env()).run(report, f"{kind} actions, ")
+    if not report.results:
+        report.results["interface"] = False, "The kit has tasks for Box and Discrete actions only."
+    return report
+
+
+def _load(name: str) -> Algorithm:
+    module, _, attribute = name.rpartition(":")
+    kind = getattr(import_module(module), attribute, None) if module else registry.load(name)
+    if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
+        raise UsageError(f"'{name}' is not a subclass of rlzoo.Algorithm.")
+    try:
+        return kind()
+    except TypeError as error:
+        raise UsageError(f"'{name}' cannot be built with its defaults: {error}") from None
+
+
+class _Checks:
+    """The checks build on one another, so that they share trainers and their compilation."""
+
+    def __init__(self, experiment: Experiment, env: FollowTheSign) -> None:
+        self._experiment, self._env = experiment, env
+        self._open = contextlib.ExitStack()
+
+    def run(self, report: Report, prefix: str) -> None:
+        with self._open:
+            if report.run(f"{prefix}interface", self._interface):
+                report.run(f"{prefix}same seed, same result", self._repeats)
+                report.run(f"{prefix}resume", self._resumes)
+                report.run(f"{prefix}learning", self._learns)
+                report.run(f"{prefix}every weight moves", self._moves)
+
+    def _start(self, snapshot: Tree | None = None) -> Trainer:
+        trainer = self._open.enter_context(contextlib.closing(self._experiment.make_trainer()))
+        trainer.start(snapshot)
+        return trainer
+
+    def _interface(self) -> str:
+        self._trainer = trainer = self._start()
+        self._initial = _tensors(trainer)
+        _update(trainer, 2)
+        self._halfway = tf.nest.map_structure(_copy, trainer.snapshot())
+        _update(trainer, 2)
+        self._final = _tensors(trainer)
+        return f"compiles and runs; acting runs on {'; '.join(trainer.backends)}"
+
+    def _repeats(self) -> str:
+        again = self._start()
+        _update(again, 4)
+        return _same(_tensors(again), self._final, "Take all randomness from `key` and `noise`.")
+
+    def _resumes(self) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "checkpoint.npz")
+            archives.write(path, {"training": self._halfway})
+            resumed = self._start(archives.read(path, "training"))
+        _update(resumed, 2)
+        return _same(_tensors(resumed), self._final, "Keep all that changes in the state.")
+
+    def _learns(self) -> str:
+        trainer = self._trainer
+        policy = TrainedPolicy(trainer.algorithm, trainer.world.spaces, trainer.policy_params())
+        while True:
+            until = trainer.position.step + 500
+            while trainer.position.step < until and not trainer.finished:
+                trainer.iterate()
+            policy.load(trainer.policy_params())
+            score = run_episodes(policy, self._env, range(40), 5).mean_return
+            outcome = (
+                f"return {score:.2f} after {trainer.position.step:,} steps (chance 0.5, best 1)"
+            )
+            if score >= _LEAST_RETURN:
+                return outcome
+            if trainer.finished:
+                raise Failure(outcome)
+
+    def _moves(self) -> str:
+        now = _tensors(self._trainer)
+        weights = [
+            path
+            for path, leaf in now.items()
+            if path.startswith("algorithm") and leaf.dtype.kind == "f" and "frozen" not in path
+        ]
+        still = [path for path in weights if np.array_equal(now[path], self._initial[path])]
+        if still:
+            raise Failure(
+                f"{', '.join(still)} never changed. Keep what should not under a key 'frozen'."
+            )
+        return f"all {len(weights)} float tensors of the state changed"
+
+
+def _update(trainer: Trainer, times: int) -> None:
+    """Iterates until `times` iterations have made updates."""
+    while times and not trainer.finished:
+        times -= trainer.iterate().updates > 0
+
+
+def _copy(leaf: Tree) -> Tree:
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
+def _tensors(trainer: Trainer) -> dict[str, np.ndarray]:
+    return trees.with_paths(tf.nest.map_structure(_copy, trainer.snapshot()["tensors"]))
+
+
+def _same(first: dict[str, np.ndarray], second: dict[str, np.ndarray], advice: str) -> str:
+    for path, leaf in first.items():
+        if leaf.tobytes() != second[path].tobytes():
+            raise Failure(f"{path} differs. {advice}")
+    return "identical, bit for bit"

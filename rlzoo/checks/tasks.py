@@ -1,0 +1,36 @@
+"""A task that any working algorithm learns in seconds."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+
+class FollowTheSign(gymnasium.Env[Any, Any]):
+    """Each step shows a sign, and pays 1/5 for an action on its side. Chance earns 0.5, the best 1.
+
+    Half of the episodes end by termination and half by truncation, always after five steps.
+    """
+
+    def __init__(self, continuous: bool) -> None:
+        self.observation_space = Box(-2.0, 2.0, (2,))
+        self.action_space = Box(-1.0, 1.0, (1,)) if continuous else Discrete(2)
+        self._continuous = continuous
+        self._time = self._sign = 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._time = 0
+        return self._show(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        side = float(action[0]) if self._continuous else 2.0 * action - 1.0
+        reward = float(np.clip(0.5 + self._sign * side, 0.0, 1.0)) / 5
+        self._time += 1
+        observation, ends = self._show(), self._time == 5
+        return observation, reward, ends and self._sign > 0, ends and self._sign < 0, {}
+
+    def _show(self) -> np.ndarray:
+        self._sign = 1 if self.np_random.random() < 0.5 else -1
+        return np.array([self._sign, self._time / 5], np.float32)

@@ -1,0 +1,162 @@
+"""The `rlzoo` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import argparse
+import dataclasses
+import json
+import logging
+import signal
+import statistics
+import sys
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from typing import Any
+
+from absl.flags import argparse_flags
+
+import rlzoo
+from rlzoo import registry, runtime
+from rlzoo.errors import RunError, UsageError, nearest
+from rlzoo.presets import presets
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status."""
+    options = _parse(list(sys.argv[1:] if argv is None else argv))
+    logger, handler = logging.getLogger("rlzoo"), logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        command = options.pop("command")
+        if command is not _list:
+            runtime.import_tensorflow()
+        return command(**options) or 0
+    except (UsageError, RunError) as error:
+        print(f"rlzoo: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+
+
+def _parse(argv: list[str]) -> dict[str, Any]:
+    parser = argparse_flags.ArgumentParser(
+        prog="rlzoo",
+        description="Train and evaluate reinforcement-learning agents.",
+        inherited_absl_flags=None,
+    )
+    parser.add_argument("--version", action="version", version=metadata.version("rlzoo"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, function: Callable[..., Any], summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False, inherited_absl_flags=None
+        )
+        command.set_defaults(command=function)
+        return command
+
+    env_help = "a Gymnasium id, module:Id-v0, or module:callable"
+    flag = add("train", _train, "Train in a new run folder.").add_argument
+    flag("--gin_file", action="append", help="a path or a preset; later ones beat earlier ones")
+    flag("--gin_param", action="append", help="a binding that beats the files: 'PPO.gamma = 0.98'")
+    flag("--algorithm", help="a name from `rlzoo list`")
+    flag("--env", help=env_help)
+    flag("--seed", type=int, help="fixes every random number of the run")
+    flag("--total_steps", type=_count, help="environment steps to train for")
+    flag("--run_dir", help="the folder to write (default: a new one under runs/)")
+    flag("--checkpoint_seconds", type=float, help="time between checkpoints")
+
+    flag = add("resume", _resume, "Go on exactly where a run stopped.").add_argument
+    flag("run_dir")
+    flag("--total_steps", type=_count, help="a new total, which stretches the schedules")
+
+    flag = add("evaluate", _evaluate, "Score a run's policy.").add_argument
+    flag("run_dir")
+    flag("--episodes", type=_count, default=10, help="how many to play (default: 10)")
+    flag("--env", help=f"in place of the run's: {env_help}")
+    flag("--seed", type=int, default=0, help="chooses the episodes")
+    flag("--checkpoint", choices=["last", "best"], default="last")
+    flag("--stochastic", action="store_true", help="sample actions as in training")
+    flag("--json", action="store_true", dest="as_json", help="print one JSON object")
+
+    add("list", _list, "List the algorithms and presets.")
+    flag = add("describe", _describe, "Show the gin fields of an algorithm or a part.").add_argument
+    flag("name", help="such as ppo, Rollouts or train")
+
+    check = add("check", _check, "Test an algorithm or an environment for conformance.")
+    flag = check.add_mutually_exclusive_group(required=True).add_argument
+    flag("--algorithm", help="a name from `rlzoo list`, or module:Class")
+    flag("--env", help=env_help)
+
+    if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
+        parser.error(f"there is no command '{argv[0]}'.{nearest(argv[0], commands.choices)}")
+    options, unknown = parser.parse_known_args(argv)
+    if unknown:
+        chosen, name = commands.choices.get(argv[0], parser), unknown[0].partition("=")[0]
+        chosen.error(f"'{name}' is not understood.{nearest(name, chosen._option_string_actions)}")
+    return vars(options)
+
+
+def _count(text: str) -> int:
+    """A whole number, which may be written as 1e6."""
+    try:
+        if float(text).is_integer():
+            return int(float(text))
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
+
+
+def _train(**options: Any) -> None:
+    rlzoo.train(**options)
+
+
+def _resume(**options: Any) -> None:
+    rlzoo.resume(**options)
+
+
+def _evaluate(as_json: bool, **options: Any) -> None:
+    # Environments print, from Python and from C, and standard output is for the result alone.
+    with runtime.printing_to_stderr():
+        evaluation = rlzoo.evaluate(**options)
+    returns = evaluation.returns
+    if as_json:
+        print(json.dumps(dataclasses.asdict(evaluation)))
+        return
+    print(
+        f"Mean return {evaluation.mean_return:,.2f} over {len(returns)} episodes (deviation "
+        f"{statistics.pstdev(returns):,.2f}, from {min(returns):,.2f} to {max(returns):,.2f})"
+    )
+
+
+def _list() -> None:
+    print("Algorithms")
+    for entry in registry.entries():
+        problem = ""
+        if entry.origin != "rlzoo":
+            runtime.import_tensorflow()
+            try:
+                registry.load(entry.name)
+            except UsageError as error:
+                problem = f"  NOT USABLE: {error}"
+        print(
+            f"  {entry.name:<24}{'built in' if entry.origin == 'rlzoo' else entry.origin}{problem}"
+        )
+    print("\nPresets")
+    for name, path in presets().items():
+        summary = path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
+        print(f"  {name:<24}{summary}")
+
+
+def _describe(name: str) -> None:
+    from rlzoo.configuration.describing import describe
+
+    print(describe(name))
+
+
+def _check(algorithm: str | None, env: str | None) -> int:
+    report = rlzoo.check_env(env) if env is not None else rlzoo.check_algorithm(algorithm or "")
+    print(report)
+    return 0 if report.passed else 1

@@ -1,0 +1,118 @@
+"""Where pure functions meet variables: the store of a run's state, and compiled calls over it."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlzoo.errors import UsageError
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+
+# A call pays about 10 microseconds for each variable, and a copy for each packed element.
+_LARGEST_PACKED = 8_192
+
+
+def compile_function(
+    function: Callable[..., Tree], input_spec: Sequence[Tree], *, compile: bool
+) -> tuple[Callable[[Sequence[Any]], list[np.ndarray]], Tree]:
+    """Compiles `function` with XLA, once, or leaves it as plain Python if `compile` is false.
+
+    Returns a function from flat NumPy inputs to flat NumPy outputs, and the spec of the outputs.
+    Either way the function is traced here, so that its mistakes show before it is first run.
+    """
+
+    def flat_function(*leaves: tf.Tensor) -> Tree:
+        outputs = function(*tf.nest.pack_sequence_as(input_spec, leaves))
+        return tf.nest.map_structure(tf.convert_to_tensor, outputs)
+
+    traced = tf.function(flat_function, jit_compile=True, autograph=False)
+    concrete = traced.get_concrete_function(*tf.nest.flatten(input_spec))
+    # The concrete function's own call spends 120 microseconds matching its arguments again.
+    call_flat, captured = concrete.inference_fn.call_flat, concrete.captured_inputs
+
+    def run(leaves: Sequence[Any]) -> list[np.ndarray]:
+        tensors = [tf.constant(leaf) for leaf in leaves]
+        if compile:
+            outputs = call_flat(*tensors, *captured) or []
+        else:
+            outputs = tf.nest.flatten(flat_function(*tensors))
+        return [output.numpy() for output in outputs]
+
+    return run, trees.spec_of(concrete.structured_outputs)
+
+
+def output_spec(function: Callable[..., Tree], *input_spec: Tree) -> Tree:
+    """The shapes and types that `function` returns, found without running it."""
+    return compile_function(function, input_spec, compile=True)[1]
+
+
+class Slot:
+    """One tree of state in variables. Small leaves are packed together, large ones change in place."""
+
+    def __init__(self, name: str, tree: Tree) -> None:
+        tree = tf.nest.map_structure(tf.convert_to_tensor, tree)
+        self.name = name
+        self.spec = trees.spec_of(tree)
+        self._leaf_specs = tf.nest.flatten(self.spec)
+        groups = collections.defaultdict(list)
+        for index, leaf in enumerate(self._leaf_specs):
+            packed = leaf.shape.num_elements() <= _LARGEST_PACKED
+            groups[leaf.dtype.name if packed else index].append(index)
+        self._groups = list(groups.values())
+        leaves = tf.nest.flatten(tree)
+        self._variables = [
+            tf.Variable(_pack([leaves[index] for index in group]), trainable=False)
+            for group in self._groups
+        ]
+
+    def read(self) -> Tree:
+        leaves = {}
+        for group, variable in zip(self._groups, self._variables, strict=True):
+            if len(group) == 1:
+                leaves[group[0]] = variable.read_value()
+                continue
+            shapes = [self._leaf_specs[index].shape for index in group]
+            parts = tf.split(variable, [shape.num_elements() for shape in shapes])
+            leaves.update(zip(group, map(tf.reshape, parts, shapes), strict=True))
+        return tf.nest.pack_sequence_as(self.spec, [leaves[i] for i in range(len(leaves))])
+
+    def write(self, tree: Tree, read: Tree = None) -> None:
+        """Replaces the state. Leaves that are still the tensors of `read` are not written."""
+        self.check(tree)
+        leaves = tf.nest.flatten(tree)
+        before = [None] * len(leaves) if read is None else tf.nest.flatten(read)
+        for group, variable in zip(self._groups, self._variables, strict=True):
+            if any(leaves[index] is not before[index] for index in group):
+                variable.assign(_pack([leaves[index] for index in group]), read_value=False)
+
+    def arrays(self) -> Tree:
+        """The state as NumPy views. While one is held, an update has to copy that variable."""
+        return tf.nest.map_structure(np.asarray, self.read())
+
+    def check(self, tree: Tree) -> None:
+        """Raises unless `tree` has the structure, shapes and types of the state."""
+
+        def describe(tree: Tree) -> dict[str, str]:
+            return {
+                path: f"{tf.as_dtype(leaf.dtype).name}{list(leaf.shape)}"
+                if hasattr(leaf, "dtype")
+                else type(leaf).__name__
+                for path, leaf in trees.with_paths(tree).items()
+            }
+
+        held, given = describe(self.spec), describe(tree)
+        for path in held | given:
+            if held.get(path) != given.get(path):
+                raise UsageError(
+                    f"The state '{self.name}/{path}' starts as {held.get(path, 'absent')}, but "
+                    f"is now given as {given.get(path, 'absent')}. Its form must stay the same."
+                )
+
+
+def _pack(leaves: list[tf.Tensor]) -> tf.Tensor:
+    if len(leaves) == 1:
+        return leaves[0]
+    return tf.concat([tf.reshape(leaf, [-1]) for leaf in leaves], axis=0)

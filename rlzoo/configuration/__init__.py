@@ -1,0 +1,1 @@
+"""Gin files to components, and components back to a gin file."""

@@ -1,0 +1,1 @@
+"""Making environments, and reading what they return."""

@@ -1,0 +1,68 @@
+"""Environments written for the old `gym` package, with either of its two step signatures."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+
+
+class LegacyEnv(gymnasium.Env[Any, Any]):
+    """A `gym` environment behind Gymnasium's interface."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.observation_space = convert_space(env.observation_space)
+        self.action_space = convert_space(env.action_space)
+        parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters
+        self._reset_takes_seed = "seed" in parameters or "kwargs" in parameters
+        # gym's checker fails under NumPy 2, so it is told that it has already run.
+        while hasattr(env, "env"):
+            if type(env).__name__ == "PassiveEnvChecker":
+                env.checked_reset = env.checked_step = True
+            env = env.env
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if self._reset_takes_seed:
+            result = self.env.reset(seed=seed)
+            has_info = (
+                isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+            )
+            return result if has_info else (result, {})
+        if hasattr(self.env, "seed"):
+            self.env.seed(seed)
+        return self.env.reset(), {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        if len(result) == 5:
+            return result
+        observation, reward, done, info = result
+        truncated = bool(done and info.get("TimeLimit.truncated", False))
+        return observation, reward, bool(done) and not truncated, truncated, info
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+
+def convert_space(space: Any) -> Any:
+    """The Gymnasium twin of a `gym` space. One that has none is left for `Spaces` to refuse."""
+    if isinstance(space, spaces.Space):
+        return space
+    kinds = {kind.__name__ for kind in type(space).__mro__}
+    if "Box" in kinds:
+        return spaces.Box(space.low, space.high, space.shape, space.dtype)
+    if "Discrete" in kinds:
+        return spaces.Discrete(space.n, start=getattr(space, "start", 0))
+    if "MultiDiscrete" in kinds:
+        return spaces.MultiDiscrete(space.nvec)
+    if "MultiBinary" in kinds:
+        return spaces.MultiBinary(space.n)
+    if kinds & {"Dict", "Tuple"}:
+        named = space.spaces if "Dict" in kinds else dict(enumerate(space.spaces))
+        parts = {key: convert_space(part) for key, part in named.items()}
+        if all(isinstance(part, spaces.Space) for part in parts.values()):
+            return spaces.Dict(parts) if "Dict" in kinds else spaces.Tuple(parts.values())
+    return space

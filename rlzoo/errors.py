@@ -1,0 +1,23 @@
+"""Errors whose cause is known, so that they are shown as a message and not as a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A mistake in what the user asked for. The command line exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """A run could not go on, for a known reason. The command line exits with status 1."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the known name closest to a misspelt one."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    if close:
+        return f" Did you mean '{by_lower_case[close[0]]}'?"
+    if 0 < len(by_lower_case) <= 30:
+        return f" Choose from: {', '.join(sorted(by_lower_case.values()))}."
+    return ""

@@ -1,0 +1,64 @@
+"""What a run is: the settings that gin knows as `train`."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rlzoo.algorithm import Algorithm
+from rlzoo.compiled import CompiledEnv
+from rlzoo.component import Component, setting
+from rlzoo.environments.making import Env, make_env
+from rlzoo.errors import UsageError
+from rlzoo.samplers.sampler import World
+from rlzoo.spaces import Spaces
+from rlzoo.training import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment(Component):
+    """An algorithm, an environment, and how long and how closely to watch them."""
+
+    algorithm: Algorithm | None = setting(None, "A name from `rlzoo list`, such as 'ppo'.")
+    env: str | Callable[..., Any] | None = setting(
+        None, "A Gymnasium id, 'module:Id-v0', 'module:callable', or a @callable."
+    )
+    env_kwargs: Mapping[str, Any] = setting({}, "Arguments for the environment.")
+    wrappers: tuple[Callable[..., Any], ...] = setting((), "Applied in order, innermost first.")
+    seed: int = setting(0, "Fixes every random number of the run.", at_least=0)
+    total_steps: int = setting(
+        200_000, "Environment steps to train for.", at_least=1, at_most=10**15
+    )
+    eval_every: int | None = setting(
+        None, "Steps between evaluations. None is a tenth of the total, and 0 is never.", at_least=0
+    )
+    eval_episodes: int = setting(10, "Episodes in each of them.", at_least=1, at_most=10**6)
+    eval_max_steps: int = setting(30_000, "Cuts off an evaluation episode.", at_least=1)
+    log_every: int | None = setting(
+        None, "Steps between rows of metrics. None is a hundredth of the total.", at_least=1
+    )
+    log_info: tuple[str, ...] = setting((), "Keys of each step's `info` whose mean is logged.")
+    callbacks: tuple[Callable[..., Any], ...] = setting((), "Called with an `Event` at each row.")
+    checkpoint_seconds: float = setting(300.0, "Time between checkpoints.", at_least=0)
+    compile: bool = setting(True, "False runs everything as plain Python, for a debugger.")
+    threads: int = setting(1, "TensorFlow's threads.", at_least=1, at_most=1024)
+
+    @classmethod
+    def gin_name(cls) -> str:
+        return "train"
+
+    def make_env(self) -> Env | CompiledEnv:
+        if self.env is None:
+            raise UsageError("No environment is given. Pass --env, or bind train.env.")
+        return make_env(self.env, self.env_kwargs, self.wrappers)
+
+    def make_trainer(self) -> Trainer:
+        """A trainer that has checked and compiled everything, and is yet to be started."""
+        if self.algorithm is None:
+            raise UsageError("No algorithm is given. Pass --algorithm, or bind train.algorithm.")
+        example = self.make_env()
+        try:
+            spaces = Spaces(example.observation_space, example.action_space)
+            world = World(self.make_env, example, spaces, self.seed, self.compile, self.log_info)
+            return Trainer(self.algorithm.with_spaces(spaces), world, self.total_steps)
+        finally:
+            example.close()

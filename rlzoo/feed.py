@@ -1,0 +1,89 @@
+"""The feed dict: the one argument through which data reaches an algorithm."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from rlzoo.errors import UsageError
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+from rlzoo.spaces import Spaces
+
+Feed = dict[str, Any]
+FeedSpec = dict[str, Any]
+
+FLOAT = tf.TensorSpec([], tf.float32)
+FLAG = tf.TensorSpec([], tf.bool)
+
+
+def transition_spec(spaces: Spaces) -> FeedSpec:
+    """The keys that describe one step in an environment."""
+    return {
+        "observation": spaces.observation_spec,
+        "action": spaces.action_spec,
+        "reward": FLOAT,
+        "next_observation": spaces.observation_spec,
+        "terminated": FLAG,
+        "truncated": FLAG,
+    }
+
+
+def create_feed_dict(spec: FeedSpec, values: Mapping[str, Any]) -> Feed:
+    """Picks the keys of `spec` from `values`, as tensors whose shapes and types are checked.
+
+    Axes that are None in the spec take any length, but the same one under every key. `progress`
+    may be left out, and is then 0.
+    """
+    values = {"progress": 0.0, **values}
+    missing = [key for key in spec if key not in values]
+    if missing:
+        raise UsageError(
+            f"The feed lacks {', '.join(map(repr, missing))}. It has: {', '.join(sorted(values))}."
+        )
+    lengths: dict[int, tuple[int, str]] = {}
+
+    def convert(spec: Tree, value: Any, path: str) -> Tree:
+        if isinstance(spec, Mapping):
+            absent = [key for key in spec if not isinstance(value, Mapping) or key not in value]
+            if absent:
+                raise UsageError(f"The feed lacks '{path}/{absent[0]}'.")
+            return {key: convert(spec[key], value[key], f"{path}/{key}") for key in spec}
+        if isinstance(spec, tuple | list):
+            if not isinstance(value, tuple | list) or len(value) != len(spec):
+                raise UsageError(f"The feed's '{path}' must be a tuple of {len(spec)} parts.")
+            parts = enumerate(zip(spec, value, strict=True))
+            return type(spec)(convert(*part, f"{path}/{index}") for index, part in parts)
+        tensor = _as_tensor(spec, value, path)
+        for axis, length in enumerate(tensor.shape):
+            if spec.shape[axis] is None and length is not None:
+                agreed, other = lengths.setdefault(axis, (length, path))
+                if length != agreed:
+                    raise UsageError(
+                        f"The feed's '{path}' has length {length} on axis {axis}, "
+                        f"but '{other}' has {agreed}."
+                    )
+        return tensor
+
+    return {key: convert(spec[key], values[key], key) for key in spec}
+
+
+def batch_spec(spec: FeedSpec, axes: int = 1) -> FeedSpec:
+    """A feed spec from that of one sample: `axes` leading axes of any length, and `progress`."""
+    return {**trees.batched(spec, *[None] * axes), "progress": FLOAT}
+
+
+def _as_tensor(spec: tf.TensorSpec, value: Any, path: str) -> tf.Tensor:
+    try:
+        tensor = tf.convert_to_tensor(
+            value, dtype_hint=spec.dtype if spec.dtype.is_floating else None
+        )
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The feed's '{path}' is not an array of numbers: {error}") from None
+    if not spec.shape.is_compatible_with(tensor.shape):
+        raise UsageError(f"The feed's '{path}' has shape {tensor.shape}, but must be {spec.shape}.")
+    if tensor.dtype == tf.string or (spec.dtype.is_integer and tensor.dtype.is_floating):
+        raise UsageError(
+            f"The feed's '{path}' has type {tensor.dtype.name}, but must be {spec.dtype.name}."
+        )
+    return tf.cast(tensor, spec.dtype)

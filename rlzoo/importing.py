@@ -1,0 +1,34 @@
+"""Importing the modules that users name, from the current folder too."""
+
+import importlib
+import os
+import sys
+from types import ModuleType
+
+from rlzoo.errors import UsageError
+
+_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "gym": "gym", "pygame": "all"}
+
+
+def import_module(name: str) -> ModuleType:
+    # Last on the path, so that a stray file cannot stand in for an installed package.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"'{name}' is not the name of a Python module.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        missing = error.name or name
+        subject = f"'{name}'" if missing == name else f"'{missing}', which '{name}' needs,"
+        raise UsageError(
+            f"The module {subject} is neither installed nor in the current folder."
+            + install_hint(missing.partition(".")[0])
+        ) from error
+
+
+def install_hint(package: str) -> str:
+    """A sentence, with a leading space, on the extra of rlzoo that brings a package."""
+    if package.lower() not in _EXTRAS:
+        return ""
+    return f" Install it from rlzoo's source folder: pip install '.[{_EXTRAS[package.lower()]}]'"

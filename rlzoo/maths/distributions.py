@@ -1,0 +1,68 @@
+"""Action distributions.
+
+Sampling takes its noise as an argument, and gives the mode when that is None. Log-probabilities,
+entropies and divergences are summed over action dimensions: one number for each sample.
+"""
+
+import dataclasses
+import math
+
+import tensorflow as tf
+
+# Far enough down that its probability is exactly 0, yet finite, so that 0 * logit is 0 too.
+IMPOSSIBLE = -1e30
+LOG_STD_RANGE = (-20.0, 2.0)
+_HALF_LOG_TWO_PI = 0.5 * math.log(2.0 * math.pi)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gaussian:
+    """A diagonal Gaussian. `mean` is [..., D] and `log_std` broadcasts to it."""
+
+    mean: tf.Tensor
+    log_std: tf.Tensor
+
+    def sample(self, noise: tf.Tensor | None) -> tf.Tensor:
+        return self.mean if noise is None else self.mean + tf.exp(self.log_std) * noise
+
+    def log_prob(self, action: tf.Tensor) -> tf.Tensor:
+        z = (action - self.mean) * tf.exp(-self.log_std)
+        return -tf.reduce_sum(0.5 * tf.square(z) + self.log_std + _HALF_LOG_TWO_PI, axis=-1)
+
+    def entropy(self) -> tf.Tensor:
+        log_std = self.log_std + tf.zeros_like(self.mean)
+        return tf.reduce_sum(log_std + 0.5 + _HALF_LOG_TWO_PI, axis=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Categorical:
+    """A choice among K. `logits` are [..., K], or [..., branches, K] for several choices."""
+
+    logits: tf.Tensor
+    branched: bool = False
+
+    def sample(self, noise: tf.Tensor | None) -> tf.Tensor:
+        """`noise` is Gumbel noise in the shape of the logits."""
+        scores = self.logits if noise is None else self.logits + noise
+        return tf.argmax(scores, axis=-1, output_type=tf.int32)
+
+    def log_probs(self) -> tf.Tensor:
+        return tf.nn.log_softmax(self.logits)
+
+    def log_prob(self, action: tf.Tensor) -> tf.Tensor:
+        return self._total(choose(self.log_probs(), action))
+
+    def entropy(self) -> tf.Tensor:
+        log_probs = self.log_probs()
+        return -self._total(tf.reduce_sum(tf.exp(log_probs) * log_probs, axis=-1))
+
+    def _total(self, by_branch: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(by_branch, axis=-1) if self.branched else by_branch
+
+
+Distribution = Gaussian | Categorical
+
+
+def choose(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """values[..., index], for `values` [..., K] and `index` [...]."""
+    return tf.reduce_sum(values * tf.one_hot(index, values.shape[-1], dtype=values.dtype), axis=-1)

@@ -1,0 +1,87 @@
+"""Loops that are one XLA loop when compiled, and Python loops, open to a debugger, when not."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+
+Body = Callable[[Tree, Tree], tuple[Tree, Tree]]
+
+
+def scan(body: Body, carry: Tree, inputs: Tree, *, reverse: bool = False) -> tuple[Tree, Tree]:
+    """Runs `carry, output = body(carry, row)` down the first axis of `inputs`.
+
+    Returns the last carry, and the outputs stacked in the order of the inputs.
+    """
+    length = tf.nest.flatten(inputs)[0].shape[0]
+    if tf.executing_eagerly():
+        outputs = [None] * length
+        for index in reversed(range(length)) if reverse else range(length):
+            carry, outputs[index] = body(carry, trees.take(inputs, index))
+        return carry, trees.stack(outputs)
+
+    traced, output_spec = _trace(body, carry, trees.take(inputs, 0))
+
+    def step(count: tf.Tensor, carry: Tree, arrays: Tree) -> tuple[tf.Tensor, Tree, Tree]:
+        index = length - 1 - count if reverse else count
+        carry, output = traced(carry, trees.take(inputs, index))
+        return (
+            count + 1,
+            carry,
+            tf.nest.map_structure(lambda a, x: a.write(index, x), arrays, output),
+        )
+
+    arrays = tf.nest.map_structure(
+        lambda spec: tf.TensorArray(spec.dtype, length, element_shape=spec.shape), output_spec
+    )
+    _, carry, arrays = tf.while_loop(
+        lambda count, *_: count < length, step, (0, carry, arrays), maximum_iterations=length
+    )
+    stacked = tf.nest.map_structure(
+        lambda array, spec: tf.ensure_shape(array.stack(), [length, *spec.shape]),
+        arrays,
+        output_spec,
+    )
+    return carry, stacked
+
+
+def repeat(
+    body: Body,
+    carry: Tree,
+    count: tf.Tensor | int,
+    *,
+    stop: Callable[[Tree], tf.Tensor] | None = None,
+) -> tuple[Tree, Tree]:
+    """Runs `carry, scalars = body(carry, index)` `count` times, or until `stop(carry)`.
+
+    Returns the last carry and the mean of the scalars.
+    """
+
+    def go_on(index: tf.Tensor, carry: Tree, _: Tree) -> tf.Tensor:
+        return (index < count) & ~stop(carry) if stop else index < count
+
+    def step(index: tf.Tensor, carry: Tree, totals: Tree) -> tuple[tf.Tensor, Tree, Tree]:
+        carry, scalars = body(carry, index)
+        scalars = tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), scalars)
+        totals = scalars if totals is None else tf.nest.map_structure(tf.add, totals, scalars)
+        return index + 1, carry, totals
+
+    index, totals = tf.constant(0), None
+    if tf.executing_eagerly() or (isinstance(count, int) and count == 1):
+        index, carry, totals = step(index, carry, totals)
+        while tf.executing_eagerly() and go_on(index, carry, totals):
+            index, carry, totals = step(index, carry, totals)
+    else:
+        body, output_spec = _trace(body, carry, index)
+        totals = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape), output_spec)
+        index, carry, totals = tf.while_loop(go_on, step, (index, carry, totals))
+    return carry, tf.nest.map_structure(lambda x: x / tf.cast(index, tf.float32), totals)
+
+
+def _trace(body: Body, carry: Tree, row: Tree) -> tuple[Body, Tree]:
+    """Traces a body once, since a loop must know what it puts out before it starts."""
+    function = tf.function(lambda carry, row: body(carry, row), autograph=False)
+    concrete = function.get_concrete_function(carry, row)
+    return concrete, trees.spec_of(concrete.structured_outputs[1])

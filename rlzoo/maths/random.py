@@ -1,0 +1,102 @@
+"""Stateless random numbers.
+
+A key is an int32 tensor of shape [2], so `tf.random.stateless_*` takes it as a seed too. The
+functions here are SplitMix64 (Steele, Lea and Flood 2014), which is element-wise: XLA fuses it
+into its consumer, where TensorFlow's own generators cost tens of microseconds a draw.
+"""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import tensorflow as tf
+
+_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_CHILD_STREAM = np.uint64(0xD1B54A32D192ED03)
+
+
+def make_key(*labels: int | str) -> np.ndarray:
+    """The key that belongs to some labels, such as a seed, a purpose and an iteration."""
+    digest = hashlib.blake2b("/".join(map(str, labels)).encode(), digest_size=8).digest()
+    return np.frombuffer(digest, "<i4")
+
+
+def fold_in(key: tf.Tensor, index: tf.Tensor | int) -> tf.Tensor:
+    """The key of the `index`-th child of `key`."""
+    parent = tf.bitwise.bitwise_xor(tf.bitcast(key, tf.uint64), _CHILD_STREAM)
+    return tf.bitcast(_hash(parent, tf.cast(index, tf.uint64)), tf.int32)
+
+
+def split(key: tf.Tensor, count: int = 2) -> list[tf.Tensor]:
+    """`count` independent keys: the first children of `key`."""
+    return [fold_in(key, index) for index in range(count)]
+
+
+def uniform(key: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+    """Float32 numbers strictly between 0 and 1."""
+    return (tf.cast(_bits(key, shape, 23), tf.float32) + 0.5) * 2.0**-23
+
+
+def normal(key: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+    return math.sqrt(2.0) * tf.math.erfinv(2.0 * uniform(key, shape) - 1.0)
+
+
+def gumbel(key: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+    return -tf.math.log(-tf.math.log(uniform(key, shape)))
+
+
+def integers(key: tf.Tensor, shape: Sequence[int], limit: tf.Tensor | int) -> tf.Tensor:
+    """Int32 numbers from 0 up to, but not including, `limit`."""
+    return tf.cast(_bits(key, shape, 63) % tf.cast(limit, tf.int64), tf.int32)
+
+
+def minibatches(
+    key: tf.Tensor, size: int, batch_size: int, epochs: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Indices that visit each of `size` samples once an epoch, in a fresh order each time.
+
+    Returns the indices and whether each is real, both as [steps, batch]. Where `batch_size` does
+    not divide `size`, each epoch's last minibatch is padded.
+    """
+    batch_size = min(batch_size, size)
+    order = tf.math.top_k(uniform(key, [epochs, size]), size).indices
+    padding = [[0, 0], [0, -size % batch_size]]
+    valid = tf.pad(tf.ones([epochs, size], tf.bool), padding)
+    return tf.reshape(tf.pad(order, padding), [-1, batch_size]), tf.reshape(valid, [-1, batch_size])
+
+
+@dataclasses.dataclass(frozen=True)
+class Noise:
+    """The randomness that a policy needs for one action. Whoever runs the policy draws it."""
+
+    kind: Literal["normal", "gumbel", "uniform"]
+    shape: tuple[int, ...] = ()
+
+    def draw(self, key: tf.Tensor, *axes: int) -> tf.Tensor:
+        draw = {"normal": normal, "gumbel": gumbel, "uniform": uniform}[self.kind]
+        return draw(key, [*axes, *self.shape])
+
+    def draw_array(self, generator: np.random.Generator, *axes: int) -> np.ndarray:
+        shape = (*axes, *self.shape)
+        if self.kind == "uniform":
+            return generator.random(shape, np.float32)
+        return getattr(generator, self.kind)(size=shape).astype(np.float32)
+
+
+def _bits(key: tf.Tensor, shape: Sequence[int], width: int) -> tf.Tensor:
+    counters = tf.cast(tf.reshape(tf.range(math.prod(shape)), shape), tf.uint64)
+    hashed = _hash(tf.bitcast(key, tf.uint64), counters)
+    return tf.cast(tf.bitwise.right_shift(hashed, np.uint64(64 - width)), tf.int64)
+
+
+def _hash(state: tf.Tensor, counter: tf.Tensor) -> tf.Tensor:
+    def shift_xor(x: tf.Tensor, places: int) -> tf.Tensor:
+        return tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, np.uint64(places)))
+
+    x = state + (counter + np.uint64(1)) * _GOLDEN_GAMMA
+    x = shift_xor(x, 30) * np.uint64(0xBF58476D1CE4E5B9)
+    x = shift_xor(x, 27) * np.uint64(0x94D049BB133111EB)
+    return shift_xor(x, 31)

@@ -1,0 +1,61 @@
+"""Means and variances: of one batch, and running over many."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+Moments = dict[str, tf.Tensor]
+
+
+def masked_mean(values: tf.Tensor, valid: tf.Tensor, axis: int | None = None) -> tf.Tensor:
+    """The mean of the entries where `valid` is true, or 0 if there are none."""
+    count = tf.reduce_sum(tf.cast(valid, values.dtype), axis)
+    total = tf.reduce_sum(tf.where(valid, values, tf.zeros_like(values)), axis)
+    return total / tf.maximum(count, 1.0)
+
+
+def standardize(values: tf.Tensor, valid: tf.Tensor | None = None) -> tf.Tensor:
+    """Shifts and scales the last axis to mean 0 and variance 1. A lone value stays as it is."""
+    valid = tf.ones_like(values, tf.bool) if valid is None else valid
+    centred = values - masked_mean(values, valid, -1)[..., None]
+    # Centred twice: the rounding error of one mean would turn a constant into all ones.
+    centred -= masked_mean(centred, valid, -1)[..., None]
+    deviation = tf.sqrt(masked_mean(tf.square(centred), valid, -1))[..., None]
+    several = tf.reduce_sum(tf.cast(valid, tf.int32), -1, keepdims=True) > 1
+    return tf.where(several, centred / (deviation + 1e-8), values)
+
+
+def explained_variance(predictions: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """1 for perfect predictions, 0 for a constant one, and 0 where the targets are constant."""
+    variance = tf.math.reduce_variance(targets)
+    return tf.math.divide_no_nan(
+        variance - tf.math.reduce_variance(targets - predictions), variance
+    )
+
+
+def init_moments(shape: Sequence[int] = ()) -> Moments:
+    """Running moments that have seen nothing. Their mean 0 and variance 1 carry no weight."""
+    return {
+        "count": tf.zeros([], tf.float64),
+        "mean": tf.zeros(shape, tf.float64),
+        "variance": tf.ones(shape, tf.float64),
+    }
+
+
+def update_moments(moments: Moments, batch: tf.Tensor) -> Moments:
+    """Merges a batch [..., *shape] into running moments (Chan, Golub and LeVeque 1979)."""
+    batch = tf.cast(tf.reshape(batch, [-1, *moments["mean"].shape]), tf.float64)
+    mean, variance = tf.nn.moments(batch, axes=[0])
+    size = tf.cast(tf.shape(batch)[0], tf.float64)
+    count = moments["count"] + size
+    share, shift = size / count, mean - moments["mean"]
+    within = (1.0 - share) * moments["variance"] + share * variance
+    return {
+        "count": count,
+        "mean": moments["mean"] + share * shift,
+        "variance": within + share * (1.0 - share) * tf.square(shift),
+    }
+
+
+def inverse_deviation(moments: Moments) -> tf.Tensor:
+    return tf.cast(tf.math.rsqrt(moments["variance"] + 1e-8), tf.float32)

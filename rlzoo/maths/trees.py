@@ -1,0 +1,81 @@
+"""Trees: tensors or arrays nested in dicts, lists and tuples."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+Tree = Any
+
+
+def with_paths(tree: Tree, prefix: str = "") -> dict[str, Any]:
+    """Leaves by their path, such as `policy/0/kernel`, in the order of `tf.nest.flatten`."""
+    children: list[tuple[Any, Tree]]
+    if isinstance(tree, Mapping):
+        children = [(key, tree[key]) for key in sorted(tree)]
+    elif isinstance(tree, list | tuple):
+        children = list(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
+    else:
+        return {prefix: tree}
+    leaves: dict[str, Any] = {}
+    for key, child in children:
+        # Escaped, so that the key "a/b" and the key "b" inside "a" stay apart.
+        name = str(key).replace("%", "%25").replace("/", "%2F")
+        leaves |= with_paths(child, f"{prefix}/{name}" if prefix else name)
+    return leaves
+
+
+def spec_of(tree: Tree) -> Tree:
+    return tf.nest.map_structure(lambda leaf: tf.TensorSpec(leaf.shape, leaf.dtype), tree)
+
+
+def batched(spec: Tree, *axes: int | None) -> Tree:
+    """Specs with leading axes added. None is an axis of any length."""
+    return tf.nest.map_structure(lambda s: tf.TensorSpec([*axes, *s.shape], s.dtype), spec)
+
+
+def zeros(spec: Tree) -> Tree:
+    """NumPy arrays of zeros, one for each spec."""
+    return tf.nest.map_structure(lambda s: np.zeros(s.shape, s.dtype.as_numpy_dtype), spec)
+
+
+def byte_size(spec: Tree) -> int:
+    return sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in tf.nest.flatten(spec))
+
+
+def merge_axes(tree: Tree, count: int = 2) -> Tree:
+    """Joins the first `count` axes of every leaf: [T, N, ...] becomes [T * N, ...]."""
+    return tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[count:]]), tree)
+
+
+def take(tree: Tree, indices: tf.Tensor) -> Tree:
+    """Rows of every leaf."""
+    return tf.nest.map_structure(lambda leaf: tf.gather(leaf, indices), tree)
+
+
+def stack(trees: Sequence[Tree]) -> Tree:
+    """One tree whose leaves have a new first axis, such as the axis of twin critics."""
+    return tf.nest.map_structure(lambda *leaves: tf.stack(leaves), *trees)
+
+
+def select(condition: tf.Tensor, if_true: Tree, if_false: Tree) -> Tree:
+    """`tf.where` on every leaf. The condition covers the leading axes."""
+
+    def where(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        trailing = [1] * (x.shape.rank - condition.shape.rank)
+        return tf.where(tf.reshape(condition, [*condition.shape, *trailing]), x, y)
+
+    return tf.nest.map_structure(where, if_true, if_false)
+
+
+def ravel(tree: Tree) -> tuple[tf.Tensor, Callable[[tf.Tensor], Tree]]:
+    """All leaves as one vector, and the function that turns such a vector back into a tree."""
+    leaves = tf.nest.flatten(tree)
+
+    def unravel(vector: tf.Tensor) -> Tree:
+        parts = tf.split(vector, [leaf.shape.num_elements() for leaf in leaves])
+        shaped = [tf.reshape(part, leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
+        return tf.nest.pack_sequence_as(tree, shaped)
+
+    return tf.concat([tf.reshape(leaf, [-1]) for leaf in leaves], axis=0), unravel

@@ -1,0 +1,11 @@
+"""Networks as `init`/`apply` pairs over trees of weights.
+
+`apply` broadcasts over leading axes of the weights, so twin critics, tasks and agents run as one
+batched matrix product.
+"""
+
+from rlzoo.networks.features import Features
+from rlzoo.networks.mlp import MLP, Network
+from rlzoo.networks.policies import StochasticPolicy
+
+__all__ = ["MLP", "Features", "Network", "StochasticPolicy"]

@@ -1,0 +1,77 @@
+"""The multi-layer perceptron, and the interface that other networks share with it."""
+
+import abc
+import dataclasses
+import itertools
+import math
+from typing import Literal
+
+import tensorflow as tf
+
+from rlzoo.component import Component, setting
+from rlzoo.maths import random
+from rlzoo.maths.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Network(Component, abc.ABC):
+    """A function from feature vectors to output vectors."""
+
+    @abc.abstractmethod
+    def init(self, key: tf.Tensor, inputs: int, outputs: int, output_gain: float = 1.0) -> Tree:
+        """Fresh weights. `output_gain` scales those of the last layer."""
+
+    @abc.abstractmethod
+    def apply(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
+        """[..., inputs] to [..., outputs]. Weights with a leading axis M give [M, B, outputs]."""
+
+
+@dataclasses.dataclass(frozen=True)
+class MLP(Network):
+    """Dense layers with an activation after each hidden one."""
+
+    hidden: tuple[int, ...] = setting(
+        (64, 64), "Widths of the hidden layers.", at_least=1, at_most=16_384
+    )
+    activation: Literal["tanh", "relu", "elu", "silu"] = setting("tanh", "After each hidden layer.")
+    initializer: Literal["orthogonal", "fan_in", "glorot"] = setting(
+        "orthogonal",
+        "'orthogonal' and 'glorot' have zero biases; 'fan_in' is PyTorch's uniform default.",
+    )
+
+    def init(self, key: tf.Tensor, inputs: int, outputs: int, output_gain: float = 1.0) -> Tree:
+        shapes = list(itertools.pairwise([inputs, *self.hidden, outputs]))
+        hidden_gain = math.sqrt(2.0) if self.initializer == "orthogonal" else 1.0
+        gains = [hidden_gain] * len(self.hidden) + [output_gain]
+        return [
+            self._init_layer(*layer)
+            for layer in zip(random.split(key, len(shapes)), shapes, gains, strict=True)
+        ]
+
+    def apply(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
+        for layer in weights[:-1]:
+            x = getattr(tf.nn, self.activation)(self._dense(layer, x))
+        return self._dense(weights[-1], x)
+
+    def _dense(self, layer: Tree, x: tf.Tensor) -> tf.Tensor:
+        kernel, bias = layer["kernel"], layer["bias"]
+        if kernel.shape.rank > 2:
+            return tf.matmul(x, kernel) + tf.expand_dims(bias, -2)
+        if x.shape.rank == 2:
+            return tf.matmul(x, kernel) + bias
+        return tf.tensordot(x, kernel, axes=1) + bias
+
+    def _init_layer(self, key: tf.Tensor, shape: tuple[int, int], gain: float) -> Tree:
+        inputs, outputs = shape
+        kernel_key, bias_key = random.split(key)
+        kernel, bias = 2.0 * random.uniform(kernel_key, shape) - 1.0, tf.zeros([outputs])
+        if self.initializer == "orthogonal":
+            q, r = tf.linalg.qr(random.normal(kernel_key, [max(shape), min(shape)]))
+            q *= tf.sign(tf.linalg.diag_part(r))
+            kernel = q if inputs >= outputs else tf.transpose(q)
+        elif self.initializer == "glorot":
+            kernel *= math.sqrt(6.0 / (inputs + outputs))
+        else:
+            kernel /= math.sqrt(inputs)
+            bias = (2.0 * random.uniform(bias_key, [outputs]) - 1.0) / math.sqrt(inputs)
+        return {"kernel": gain * kernel, "bias": gain * bias}

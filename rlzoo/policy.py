@@ -1,0 +1,105 @@
+"""A trained policy: one raw observation in, one action out."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+from rlzoo.acting import Actor, Policy, action_unpacker
+from rlzoo.environments.observations import ObservationReader
+from rlzoo.errors import RunError, UsageError
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+from rlzoo.spaces import Spaces
+
+
+class TrainedPolicy:
+    """Call `reset()` at the start of each episode, then the policy itself on each observation."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        spaces: Spaces,
+        params: Tree,
+        *,
+        stochastic: bool = False,
+        compile: bool = True,
+    ) -> None:
+        self.observation_space, self.action_space = spaces.observation, spaces.action
+        spec = trees.spec_of(params)
+        self._actor = Actor(policy, spaces, spec, 1, greedy=not stochastic, compile=compile)
+        self._reader = ObservationReader(spaces)
+        self._unpack = action_unpacker(spaces.action)
+        self._action_count = len(tf.nest.flatten(spaces.action_spec))
+        self.load(params)
+        self.reset(seed=0)
+
+    def load(self, params: Tree) -> None:
+        """Takes other parameters of the same form."""
+        self._actor.load(tf.nest.flatten(params))
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the episode so far. A seed restarts the noise of a stochastic policy."""
+        self._carry = self._actor.initial_carry
+        if seed is not None:
+            self._generator = np.random.default_rng([seed, 1])
+
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        if action_mask is not None:
+            raise UsageError("This policy was trained without action masks, so it takes none.")
+        leaves = self._reader.stack([observation])
+        if fault := self._reader.first_fault(leaves):
+            raise BadObservation(f"The policy was given {fault[1]}.")
+        noise = [kind.draw_array(self._generator, 1) for kind in self._actor.noise]
+        outputs = self._actor.step([*leaves, *self._carry, *noise])
+        count = self._action_count
+        if not all(np.isfinite(leaf).all() for leaf in outputs[:count]):
+            raise RunError(
+                f"The policy gave the action {outputs[:count]} for a finite observation."
+            )
+        self._carry = outputs[count : count + len(self._carry)]
+        return self._unpack(outputs)[0]
+
+
+class BadObservation(UsageError):
+    """An observation has the right form, and a value that no policy can act on."""
+
+
+def pack_spaces(spaces: Spaces) -> Tree:
+    """Spaces as arrays and text, so that a policy can be loaded without its environment."""
+    return {"observation": _pack(spaces.observation), "action": _pack(spaces.action)}
+
+
+def unpack_spaces(packed: Tree) -> Spaces:
+    return Spaces(_unpack(packed["observation"]), _unpack(packed["action"]))
+
+
+def _pack(space: Space[Any]) -> Tree:
+    if isinstance(space, Dict):
+        return {"kind": "Dict", "parts": {key: _pack(part) for key, part in space.items()}}
+    if isinstance(space, Tuple):
+        return {"kind": "Tuple", "parts": [_pack(part) for part in space]}
+    if isinstance(space, Box):
+        return {"kind": "Box", "low": space.low, "high": space.high}
+    if isinstance(space, Discrete):
+        return {"kind": "Discrete", "n": space.n, "start": space.start}
+    if isinstance(space, MultiDiscrete):
+        return {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+    assert isinstance(space, MultiBinary)
+    return {"kind": "MultiBinary", "n": space.n}
+
+
+def _unpack(packed: Tree) -> Space[Any]:
+    match packed:
+        case {"kind": "Dict", "parts": parts}:
+            return Dict([(key, _unpack(part)) for key, part in parts.items()])
+        case {"kind": "Tuple", "parts": parts}:
+            return Tuple([_unpack(part) for part in parts])
+        case {"kind": "Box", "low": low, "high": high}:
+            return Box(low, high, dtype=low.dtype)
+        case {"kind": "Discrete", "n": n, "start": start}:
+            return Discrete(int(n), start=int(start), dtype=n.dtype)
+        case {"kind": "MultiDiscrete", "nvec": nvec, "start": start}:
+            return MultiDiscrete(nvec, dtype=nvec.dtype, start=start)
+    return MultiBinary(packed["n"])

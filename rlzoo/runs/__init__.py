@@ -1,0 +1,1 @@
+"""Runs on disk: the folder, its checkpoints and its logs."""

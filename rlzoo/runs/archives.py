@@ -1,0 +1,110 @@
+"""Trees of arrays and numbers in `.npz` files, without pickle.
+
+An archive holds one `.npy` member for each array, and `tree.json`, which gives the structure and
+every other value. A large array lies beside it in `blocks/`, in pieces named by their SHA-256.
+Archives share the pieces that they have in common, so saving a replay buffer writes only what has
+changed.
+"""
+
+import collections
+import hashlib
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlzoo.runs.files import replacing, writing
+
+BLOCK_BYTES = 2**22
+_TREE = "tree.json"
+
+
+def write(path: Path, tree: Mapping[str, Any]) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+
+        def encode(node: Any, name: str) -> Any:
+            if isinstance(node, Mapping):
+                return {"dict": [[key, encode(x, f"{name}/{key}")] for key, x in node.items()]}
+            if isinstance(node, list | tuple):
+                items = [encode(x, f"{name}/{index}") for index, x in enumerate(node)]
+                if hasattr(node, "_fields"):
+                    return {"fields": list(node._fields), "tuple": items}
+                return items if isinstance(node, list) else {"tuple": items}
+            if not isinstance(node, np.ndarray | np.generic):
+                return node
+            if node.nbytes > BLOCK_BYTES:
+                blocks = list(_write_blocks(path.parent / "blocks", np.asarray(node)))
+                return {"blocks": blocks, "shape": node.shape, "dtype": node.dtype.str}
+            member = f"{name.lstrip('/')}.npy"
+            if member in archive.NameToInfo:
+                member = f"{len(archive.filelist)}.npy"
+            with archive.open(member, "w") as stream:
+                np.save(stream, node, allow_pickle=False)
+            return {"array": member}
+
+        archive.writestr(zipfile.ZipInfo(_TREE), json.dumps(encode(tree, "")))
+
+
+def read(path: Path, key: str) -> Any:
+    """One branch of an archive. Checksums make damage an exception, of one class or another."""
+    with zipfile.ZipFile(path) as archive:
+
+        def decode(node: Any) -> Any:
+            if isinstance(node, list):
+                return [decode(item) for item in node]
+            if not isinstance(node, dict):
+                return node
+            if "dict" in node:
+                return {key: decode(value) for key, value in node["dict"]}
+            if "fields" in node:
+                return collections.namedtuple("Fields", node["fields"])(*decode(node["tuple"]))
+            if "tuple" in node:
+                return tuple(decode(node["tuple"]))
+            if "blocks" in node:
+                return _read_blocks(path.parent / "blocks", node)
+            with archive.open(node["array"]) as stream:
+                array = np.lib.format.read_array(stream, allow_pickle=False)
+                stream.read()  # The checksum is compared at the end of the member.
+            return array
+
+        return decode(dict(json.loads(archive.read(_TREE))["dict"])[key])
+
+
+def blocks_of(path: Path) -> set[str]:
+    """The names of the blocks that an archive needs."""
+    names: set[str] = set()
+    with zipfile.ZipFile(path) as archive:
+        json.loads(archive.read(_TREE), object_hook=lambda x: names.update(x.get("blocks", ())))
+    return names
+
+
+def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    flat = array.reshape(-1).view(np.uint8)
+    return (flat[start : start + BLOCK_BYTES] for start in range(0, flat.size, BLOCK_BYTES))
+
+
+def _write_blocks(folder: Path, array: np.ndarray) -> Iterator[str | None]:
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
+    for piece in _pieces(array):
+        if not piece.max():
+            yield None
+            continue
+        path = folder / hashlib.sha256(piece.data).hexdigest()
+        if not path.exists() or path.stat().st_size != piece.size:
+            with replacing(path) as file:
+                file.write(piece.data)
+        yield path.name
+
+
+def _read_blocks(folder: Path, node: dict[str, Any]) -> np.ndarray:
+    array = np.zeros(node["shape"], node["dtype"])
+    for piece, name in zip(_pieces(array), node["blocks"], strict=True):
+        if name is not None:
+            piece[:] = np.fromfile(folder / Path(name).name, np.uint8, BLOCK_BYTES)
+            if hashlib.sha256(piece.data).hexdigest() != name:
+                raise ValueError(f"block {name} does not match its name")
+    return array

@@ -1,0 +1,112 @@
+"""The folder of a run."""
+
+import contextlib
+import json
+import os
+import platform
+import subprocess
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from rlzoo.errors import UsageError
+from rlzoo.runs.files import replace_text
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    """Names the files of a run. Nothing in them depends on where the folder is."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.manifest = self.path / "run.json"
+        self.given = self.path / "given.gin"
+        self.resolved = self.path / "resolved.gin"
+        self.metrics = self.path / "metrics.csv"
+        self.timing = self.path / "timing.csv"
+        self.summary = self.path / "summary.json"
+        self.checkpoints = self.path / "checkpoints"
+
+    def require_run(self) -> None:
+        if not self.manifest.is_file():
+            problem = "has no run.json" if self.path.is_dir() else "is not a folder"
+            inside = sorted(str(path.parent) for path in self.path.glob("*/run.json"))
+            hint = f" It holds runs, such as {inside[0]}." if inside else ""
+            raise UsageError(f"{self.path} is not a run: it {problem}.{hint}")
+        try:
+            version = int(json.loads(self.manifest.read_bytes())["format_version"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{self.manifest} cannot be read: {error!r}") from None
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                f"{self.path} has format version {version}, and this rlzoo reads up to "
+                f"{FORMAT_VERSION}. Upgrade rlzoo."
+            )
+        if not self.resolved.is_file():
+            raise UsageError(f"{self.path} has lost its {self.resolved.name}.")
+
+    def require_no_run(self) -> None:
+        if self.manifest.exists():
+            raise UsageError(
+                f"{self.path} already holds a run. Go on with `rlzoo resume {self.path}`, "
+                "or choose another --run_dir."
+            )
+        for path in (self.metrics, self.timing, self.summary, self.checkpoints):
+            if path.exists():
+                raise UsageError(f"{path} is in the way of a new run. Choose another --run_dir.")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder if need be, and keeps other processes from writing to it."""
+        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(f"Another process is training in {self.path}.") from None
+        except OSError as error:
+            raise UsageError(
+                f"{self.path} cannot be used as a run folder: {error.strerror}."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def create(self, given: str, resolved: str) -> None:
+        self.require_no_run()
+        texts = {self.given: given, self.resolved: resolved}
+        for path, text in texts.items():
+            if path.exists() and path.read_bytes() != text.encode():
+                raise UsageError(f"{path} is in the way of a new run. Choose another --run_dir.")
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "python": platform.python_version(),
+            "packages": dict(sorted((str(d.name), d.version) for d in metadata.distributions())),
+            "git": _git_state(),
+        }
+        # The manifest comes last: it is what makes the folder a run.
+        for path, text in {**texts, self.manifest: _json(manifest)}.items():
+            replace_text(path, text)
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        replace_text(self.summary, _json(summary))
+
+
+def _json(contents: dict[str, Any]) -> str:
+    return json.dumps(contents, indent=2) + "\n"
+
+
+def _git_state() -> dict[str, Any] | None:
+    """The commit of the repository that the run is started from, if it is started from one."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    commit, _, dirty = result.stdout.strip().partition("-")
+    return {"commit": commit, "dirty": bool(dirty)}

@@ -1,0 +1,108 @@
+"""The logs of a run: `metrics.csv`, `timing.csv` and TensorBoard events."""
+
+import csv
+import io
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from rlzoo.runs.files import replace_text, writing
+from rlzoo.runs.folder import RunFolder
+
+Row = dict[str, float]
+
+
+class Table:
+    """A CSV file whose header grows as new columns turn up. A row is on the disk once added."""
+
+    def __init__(self, path: Path, rows: Iterable[Row]) -> None:
+        self.rows = list(rows)
+        self._path = path
+        self._columns = dict.fromkeys(["step", *(name for row in self.rows for name in row)])
+        self._rewrite()
+
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        if row.keys() - self._columns.keys():
+            self._columns |= dict.fromkeys(row)
+            self._rewrite()
+            return
+        with writing(self._path), self._path.open("a", encoding="utf-8", newline="") as file:
+            csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
+
+    def _rewrite(self) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, self._columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(self.rows)
+        replace_text(self._path, text.getvalue())
+
+
+class Logs:
+    """Averages what iterations report, and writes it as rows.
+
+    `metrics.csv` holds nothing that depends on the clock, so that it is the same however often a
+    run was resumed. Times go to `timing.csv` and to TensorBoard.
+    """
+
+    def __init__(self, folder: RunFolder, step: int, snapshot: Mapping[str, Any] | None) -> None:
+        """Rows that were written after the snapshot are dropped: the run will write them again."""
+        self._sums: dict[str, list[float]] = snapshot["sums"] if snapshot else {}
+        self.metrics = Table(folder.metrics, snapshot["rows"] if snapshot else [])
+        self._timing = Table(folder.timing, _read_timing(folder.timing)[: len(self.metrics.rows)])
+        earlier = self._timing.rows[-1]["seconds"] if self._timing.rows else 0.0
+        self._origin = time.monotonic() - earlier
+        self._last = step, earlier
+        self._events = folder.path / f"events.out.tfevents.{time.time_ns()}.rlzoo"
+        # A start event makes TensorBoard forget what earlier files say from that step on.
+        start = Event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
+        self._write_events(Event(file_version="brain.Event:2"), start)
+
+    @property
+    def seconds(self) -> float:
+        """Time spent in the training loop, over all resumes."""
+        return time.monotonic() - self._origin
+
+    def add(self, metrics: Mapping[str, list[float]]) -> None:
+        for name, values in metrics.items():
+            total = self._sums.setdefault(name, [0.0, 0])
+            total[0] += sum(values)
+            total[1] += len(values)
+
+    def write_row(self, step: int) -> Row:
+        means = {name: total / count for name, (total, count) in sorted(self._sums.items())}
+        self._sums = {}
+        self.metrics.add({"step": step, **means})
+        (last_step, last_seconds), seconds = self._last, self.seconds
+        self._last = step, seconds
+        self._timing.add({"step": step, "seconds": round(seconds, 4)})
+        speed = (step - last_step) / max(seconds - last_seconds, 1e-9)
+        scalars = {**means, "time/steps_per_second": speed}
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
+        self._write_events(Event(step=step, summary=Summary(value=values)))
+        return dict(self.metrics.rows[-1])
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"sums": self._sums, "rows": self.metrics.rows}
+
+    def _write_events(self, *events: Event) -> None:
+        with writing(self._events), self._events.open("ab") as file:
+            for event in events:
+                event.wall_time = time.time()
+                RecordWriter(file).write(event.SerializeToString())
+
+
+def _read_timing(path: Path) -> list[Row]:
+    """The rows up to the first that cannot be read: a run goes on without its earlier times."""
+    rows: list[Row] = []
+    try:
+        for row in csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()):
+            rows.append({"step": int(row["step"]), "seconds": float(row["seconds"])})
+    except (OSError, ValueError, KeyError, TypeError, csv.Error):
+        pass
+    return rows

@@ -1,0 +1,61 @@
+"""Showing how a run is doing: a bar on a terminal, and plain lines anywhere else."""
+
+import logging
+import sys
+import time
+from collections.abc import Mapping
+
+from tqdm import tqdm
+
+_SECONDS_BETWEEN_LINES = 10.0
+_SHOWN = {"episode/return": "return", "eval/return": "evaluation"}
+
+
+class Progress:
+    """Writes to standard error, unless the `rlzoo` logger is set above INFO."""
+
+    def __init__(self, step: int, total_steps: int) -> None:
+        self._quiet = logging.getLogger("rlzoo").level > logging.INFO
+        self._first_step, self._total_steps = step, total_steps
+        self._started = self._printed = time.monotonic()
+        self._latest: dict[str, float] = {}
+        self._step = step
+        self._bar = tqdm(
+            initial=step,
+            total=total_steps,
+            unit="step",
+            unit_scale=True,
+            smoothing=0.1,
+            dynamic_ncols=True,
+            disable=self._quiet or not sys.stderr.isatty(),
+        )
+
+    def note(self, row: Mapping[str, float]) -> None:
+        self._latest |= {label: row[name] for name, label in _SHOWN.items() if name in row}
+        self._bar.set_postfix_str(", ".join(self._returns()), refresh=False)
+
+    def advance(self, step: int) -> None:
+        self._step = step
+        if not self._bar.disable:
+            self._bar.update(min(step, self._total_steps) - self._bar.n)
+        elif time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._print_line()
+
+    def close(self) -> None:
+        if self._bar.disable:
+            self._print_line()
+        self._bar.close()
+
+    def _returns(self) -> list[str]:
+        return [f"{label} {value:,.2f}" for label, value in self._latest.items()]
+
+    def _print_line(self) -> None:
+        self._printed = time.monotonic()
+        if self._quiet or self._step == self._first_step:
+            return
+        speed = (self._step - self._first_step) / (self._printed - self._started)
+        left = tqdm.format_interval(max(self._total_steps - self._step, 0) / speed)
+        parts = [f"step {self._step:,} of {self._total_steps:,}", *self._returns()]
+        print(
+            *parts, f"{speed:,.0f} steps/s", f"{left} left", sep=" | ", file=sys.stderr, flush=True
+        )

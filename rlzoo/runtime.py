@@ -1,0 +1,77 @@
+"""Starting TensorFlow: quietly, and with a known number of threads."""
+
+import contextlib
+import ctypes
+import logging
+import os
+import sys
+from collections.abc import Iterator
+
+_log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def _redirected(descriptor: int, to: int) -> Iterator[None]:
+    """Sends one file descriptor to another, for output that native code writes itself."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved = os.dup(descriptor)
+    os.dup2(to, descriptor)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os.dup2(saved, descriptor)
+        os.close(saved)
+
+
+@contextlib.contextmanager
+def printing_to_stderr() -> Iterator[None]:
+    """Sends all that Python and native code print to standard error."""
+    with _redirected(1, 2), contextlib.redirect_stdout(sys.stderr):
+        try:
+            yield
+        finally:
+            if os.name == "posix":
+                ctypes.CDLL(None).fflush(None)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drops the notices that TensorFlow and LiteRT print whatever their log level."""
+    # absl adds a handler to the root logger unless it finds one there.
+    root, handler = logging.getLogger(), logging.NullHandler()
+    absl, level = logging.getLogger("absl"), logging.getLogger("absl").level
+    root.addHandler(handler)
+    absl.setLevel(logging.ERROR)
+    try:
+        with open(os.devnull, "w") as sink, _redirected(2, sink.fileno()):
+            yield
+    finally:
+        root.removeHandler(handler)
+        absl.setLevel(level)
+
+
+def import_tensorflow() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if "tensorflow" not in sys.modules:
+        with silenced():
+            import tensorflow  # noqa: F401
+
+
+def use_threads(count: int) -> None:
+    """Fixes the size of TensorFlow's thread pool, which can change the order of sums."""
+    import tensorflow as tf
+
+    threading = tf.config.threading
+    try:
+        threading.set_intra_op_parallelism_threads(count)
+        threading.set_inter_op_parallelism_threads(1)
+    except RuntimeError:
+        running = threading.get_intra_op_parallelism_threads() or os.cpu_count()
+        if running != count:
+            _log.warning(
+                f"TensorFlow already runs with {running} threads, so train.threads = {count} "
+                "has no effect in this process. Results may differ in their last bits."
+            )

@@ -1,0 +1,101 @@
+"""Rollouts in a compiled environment: policy, dynamics and resets in one XLA loop."""
+
+import tensorflow as tf
+
+from rlzoo.acting import Policy, acting_step, initial_carries
+from rlzoo.compilation import output_spec
+from rlzoo.compiled import CompiledEnv
+from rlzoo.environments.observations import ObservationReader
+from rlzoo.errors import UsageError
+from rlzoo.maths import loops, random, trees
+from rlzoo.maths.trees import Tree
+from rlzoo.samplers.episodes import EpisodeTally
+from rlzoo.samplers.faults import check_rollout
+from rlzoo.samplers.sampler import Collector, Metrics, Roller, World, rollout_spec
+
+
+class CompiledCollector(Collector):
+    traced = True
+
+    def __init__(self, world: World, env: CompiledEnv, num_envs: int, steps: int) -> None:
+        if world.log_info:
+            raise UsageError(
+                "A compiled environment has no info, so train.log_info cannot be used."
+            )
+        self._world, self._env, self._num_envs, self._steps = world, env, num_envs, steps
+        self._reader = ObservationReader(world.spaces)
+        self._tally = EpisodeTally(num_envs)
+
+    def init(self) -> Tree:
+        key = tf.constant(random.make_key(self._world.seed, "reset"))
+        return {
+            "env": self._env.reset(key, self._num_envs),
+            "time": tf.zeros([self._num_envs], "int32"),
+        }
+
+    def bind(self, policy: Policy, params_spec: Tree) -> Roller:
+        env, spaces, steps, count = self._env, self._world.spaces, self._steps, self._num_envs
+        act = acting_step(policy, spaces)
+
+        def draw_noise(key: tf.Tensor, *axes: int) -> Tree:
+            kinds = tf.nest.flatten(policy.noise_spec())
+            drawn = [kind.draw(random.fold_in(key, i), *axes) for i, kind in enumerate(kinds)]
+            return tf.nest.pack_sequence_as(policy.noise_spec(), drawn)
+
+        def rollout(state: Tree, carry: Tree, params: Tree, key: tf.Tensor) -> Tree:
+            noise_key, reset_key, step_key = random.split(key, 3)
+            # Drawn for the whole rollout at once, which keeps the loop's body small.
+            resets = tf.nest.map_structure(
+                lambda x: tf.reshape(x, [steps, count, *x.shape[1:]]),
+                env.reset(reset_key, steps * count),
+            )
+            keys = random.fold_in(step_key, tf.range(steps))
+
+            def step(loop: Tree, row: Tree) -> tuple[Tree, Tree]:
+                (state, carry), (noise, fresh, key) = loop, row
+                observation = env.observe(state["env"])
+                action, carry, stored = act(params, observation, carry, noise)
+                moved, reward, terminated = env.step(state["env"], action, key)
+                time = state["time"] + 1
+                truncated = time >= env.max_episode_steps
+                transition = {
+                    **stored,
+                    "observation": observation,
+                    "reward": reward,
+                    "next_observation": env.observe(moved),
+                    "terminated": terminated,
+                    "truncated": truncated,
+                    "first": state["time"] == 0,
+                }
+                anew = {"env": fresh, "time": tf.zeros_like(time)}, initial_carries(policy, count)
+                going_on = {"env": moved, "time": time}, carry
+                return trees.select(terminated | truncated, anew, going_on), transition
+
+            inputs = draw_noise(noise_key, steps, count), resets, keys
+            (state, carry), batch = loops.scan(step, (state, carry), inputs)
+            report = {name: batch[name] for name in ("observation", "reward", "next_observation")}
+            return state, carry, batch, {**report, "done": batch["terminated"] | batch["truncated"]}
+
+        carry = initial_carries(policy, count)
+        stored_spec = output_spec(
+            lambda params, x: act(params, x, carry, draw_noise(random.make_key(), count))[2],
+            params_spec,
+            trees.batched(spaces.observation_spec, count),
+        )
+        spec = rollout_spec(spaces, stored_spec, steps, count)
+        backend = "XLA" if self._world.compile else "eager TensorFlow"
+        return Roller(rollout, spec, carry, f"{backend}, with the environment")
+
+    def account(self, report: Tree, step: int) -> tuple[int, Metrics]:
+        before, after = (
+            tf.nest.flatten(report[key]) for key in ("observation", "next_observation")
+        )
+        check_rollout(self._reader, before, report["reward"], after, step)
+        return self._steps * self._num_envs, self._tally.add(report["reward"], report["done"])
+
+    def snapshot(self) -> Tree:
+        return self._tally.snapshot()
+
+    def start(self, snapshot: Tree | None) -> None:
+        if snapshot is not None:
+            self._tally.restore(snapshot)

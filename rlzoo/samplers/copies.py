@@ -1,0 +1,128 @@
+"""Copies of a Python environment, and how to bring them back to where a checkpoint left them.
+
+An environment cannot be saved in general. So each episode starts from a seed of its own, its
+actions are kept, and restoring plays them again.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlzoo.acting import action_unpacker
+from rlzoo.environments.making import Env, as_python
+from rlzoo.environments.observations import ObservationReader
+from rlzoo.errors import UsageError
+from rlzoo.maths.trees import Tree
+from rlzoo.samplers.episodes import EpisodeTally, Purpose, episode_seed
+from rlzoo.samplers.sampler import Metrics, World
+
+# Keeps memory flat in a task that never ends. A longer episode starts again on resume.
+LONGEST_REPLAY = 200_000
+
+_log = logging.getLogger(__name__)
+
+
+class Copies:
+    """Environments, with the latest observation and the history of each one's episode."""
+
+    def __init__(self, world: World, count: int) -> None:
+        self.reader = ObservationReader(world.spaces)
+        self.unpack_actions = action_unpacker(world.spaces.action)
+        self.envs: list[Env] = []
+        self.observation: list[np.ndarray] = []
+        self.tally = EpisodeTally(count)
+        self._world, self._count = world, count
+        self._episodes = [-1] * count
+        self._actions: list[list[list[np.ndarray]]] = [[] for _ in range(count)]
+
+    def start(self, snapshot: Tree | None) -> None:
+        for _ in range(self._count):
+            self.envs.append(as_python(self._world.make_env()))
+        if len({id(env.unwrapped) for env in self.envs}) < self._count:
+            raise UsageError("train.env must make a new environment each time that it is called.")
+        if snapshot is None:
+            self.observation = self.reader.stack([self.reset(i) for i in range(self._count)])
+            return
+        self._episodes = list(snapshot["episodes"])
+        self._actions = [[leaves] if leaves else [] for leaves in snapshot["actions"]]
+        self.observation = [np.array(leaf) for leaf in snapshot["observation"]]
+        self.tally.restore(snapshot["tally"])
+        lost = [index for index in range(self._count) if not self._replay(index)]
+        for index in lost:
+            self.begin_episode(index, self.observation)
+            self._actions[index], self.tally.returns[index], self.tally.lengths[index] = [], 0.0, 0
+        if lost:
+            _log.warning(
+                f"{len(lost)} of {self._count} environments could not be restored: their seed and "
+                f"actions do not fix their course, or their episode passed {LONGEST_REPLAY:,} "
+                "steps. They start new episodes, so this resume is not exact."
+            )
+
+    def reset(self, index: int) -> Any:
+        self._episodes[index] += 1
+        return self._reset_again(index)
+
+    def begin_episode(self, index: int, observation: list[np.ndarray]) -> None:
+        """Resets one environment, and writes its first observation into its row."""
+        for rows, leaf in zip(observation, self.reader.stack([self.reset(index)]), strict=True):
+            rows[index] = leaf[0]
+
+    def record(
+        self, actions: Sequence[np.ndarray], rewards: np.ndarray, done: np.ndarray
+    ) -> Metrics:
+        """Takes a rollout's [time, env] arrays, and gives the episodes that ended in it."""
+        metrics = self.tally.add(rewards, done)
+        for index, length in enumerate(self.tally.lengths.tolist()):
+            if length <= len(rewards) or length > LONGEST_REPLAY:
+                self._actions[index] = []
+            if 0 < length <= LONGEST_REPLAY:
+                self._actions[index].append([leaf[-length:, index].copy() for leaf in actions])
+        return metrics
+
+    def snapshot(self) -> Tree:
+        return {
+            "episodes": list(self._episodes),
+            "actions": [
+                [np.concatenate(pieces) for pieces in zip(*chunks, strict=True)]
+                for chunks in self._actions
+            ],
+            "observation": [leaf.copy() for leaf in self.observation],
+            "tally": self.tally.snapshot(),
+        }
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _reset_again(self, index: int) -> Any:
+        seed = episode_seed(Purpose.TRAINING, self._world.seed, index, self._episodes[index])
+        return first_observation(self.envs[index], seed)
+
+    def _replay(self, index: int) -> bool:
+        """Plays an episode again, and tells whether it arrived where it had been."""
+        if self.tally.lengths[index] > LONGEST_REPLAY:
+            return False
+        observation, total = self._reset_again(index), 0.0
+        for leaves in self._actions[index]:
+            for action in self.unpack_actions(leaves):
+                observation, reward, terminated, truncated, _ = self.envs[index].step(action)
+                total += np.asarray(reward, float).item()
+                if terminated or truncated:
+                    return False
+        pairs = zip(
+            tf.nest.flatten(self.reader.stack([observation])), self.observation, strict=True
+        )
+        same_place = all(np.array_equal(now[0], then[index]) for now, then in pairs)
+        return same_place and bool(np.isclose(total, self.tally.returns[index], rtol=1e-9))
+
+
+def first_observation(env: Env, seed: int) -> Any:
+    result = env.reset(seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise UsageError(
+            f"{env}.reset must return (observation, info), not {type(result).__name__}."
+        )
+    return result[0]

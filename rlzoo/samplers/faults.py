@@ -1,0 +1,34 @@
+"""Checks on a rollout, made in NumPy because XLA drops TensorFlow's run-time assertions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rlzoo.environments.observations import ObservationReader
+from rlzoo.errors import RunError
+
+
+def check_rollout(
+    reader: ObservationReader,
+    observations: Sequence[np.ndarray],
+    rewards: np.ndarray,
+    next_observations: Sequence[np.ndarray],
+    step: int,
+) -> None:
+    """Raises for the earliest bad value in [time, env, ...] arrays that start at run step `step`."""
+    faults = []
+    if fault := reader.first_fault(observations):
+        faults.append((fault[0], f"began with {fault[1]}"))
+    if not np.isfinite(rewards).all():
+        index = tuple(map(int, np.argwhere(~np.isfinite(rewards))[0]))
+        faults.append((index, f"returned {rewards[index]} as its reward"))
+    if fault := reader.first_fault(next_observations):
+        faults.append((fault[0], f"returned {fault[1]}"))
+    if faults:
+        (time, env), problem = min(faults, key=lambda fault: fault[0])
+        raise RunError(f"{locate(env, time, step, rewards.shape[1])} {problem}.")
+
+
+def locate(env: int, time: int, step: int, num_envs: int) -> str:
+    own_step = step // num_envs + time + 1
+    return f"Environment {env} of {num_envs}, at its step {own_step:,},"

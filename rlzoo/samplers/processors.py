@@ -1,0 +1,45 @@
+"""Processors: compiled steps between a sampler and its buffer."""
+
+import abc
+import dataclasses
+
+import tensorflow as tf
+
+from rlzoo.component import Component, setting
+from rlzoo.feed import Feed, FeedSpec
+from rlzoo.maths import loops, statistics
+from rlzoo.maths.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Processor(Component, abc.ABC):
+    """A pure function of a rollout and of a state of its own, which is checkpointed."""
+
+    def init(self, spec: FeedSpec) -> Tree:
+        """The state before the first rollout of this spec."""
+        return ()
+
+    @abc.abstractmethod
+    def process(self, state: Tree, rollout: Feed) -> tuple[Tree, Feed]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class ScaleRewards(Processor):
+    """Divides rewards by the running deviation of their discounted sum, and clips them to +-10."""
+
+    gamma: float = setting(0.99, "Discount of that sum.", at_least=0, at_most=1)
+
+    def init(self, spec: FeedSpec) -> Tree:
+        return {"sums": tf.zeros(spec["reward"].shape[1:]), "moments": statistics.init_moments()}
+
+    def process(self, state: Tree, rollout: Feed) -> tuple[Tree, Feed]:
+        def step(earlier: tf.Tensor, row: tuple[tf.Tensor, tf.Tensor]) -> Tree:
+            reward, first = row
+            total = reward + tf.where(first, 0.0, self.gamma * earlier)
+            return total, total
+
+        last, sums = loops.scan(step, state["sums"], (rollout["reward"], rollout["first"]))
+        moments = statistics.update_moments(state["moments"], sums)
+        scaled = rollout["reward"] * statistics.inverse_deviation(moments)
+        rollout = {**rollout, "reward": tf.clip_by_value(scaled, -10.0, 10.0)}
+        return {"sums": last, "moments": moments}, rollout

@@ -1,0 +1,162 @@
+"""Rollouts in Python environments. This is the hot loop of most runs."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlzoo.acting import Actor, Policy, initial_carries
+from rlzoo.errors import RunError, UsageError
+from rlzoo.maths.trees import Tree
+from rlzoo.samplers.copies import Copies
+from rlzoo.samplers.faults import check_rollout, locate
+from rlzoo.samplers.sampler import Collector, Metrics, Roller, World, rollout_spec
+from rlzoo.spaces import structure
+
+
+class PythonCollector(Collector):
+    traced = False
+
+    def __init__(self, world: World, num_envs: int, steps: int) -> None:
+        self._world, self._num_envs, self._steps = world, num_envs, steps
+        self._copies = Copies(world, num_envs)
+        self._observation_spec = world.spaces.observation_spec
+        action_leaves = tf.nest.flatten(world.spaces.action_spec)
+        self._action_count = len(tf.nest.flatten(structure(world.spaces.action)))
+        self._float_actions = [i for i, leaf in enumerate(action_leaves) if leaf.dtype.is_floating]
+        self._steps_taken = 0
+
+    def bind(self, policy: Policy, params_spec: Tree) -> Roller:
+        spaces, count = self._world.spaces, self._num_envs
+        actor = Actor(policy, spaces, params_spec, count, greedy=False, compile=self._world.compile)
+        spec = rollout_spec(spaces, actor.stored_spec, self._steps, count)
+        rollout = functools.partial(self._rollout, actor)
+        return Roller(rollout, spec, initial_carries(policy, count), actor.backend)
+
+    def account(self, report: Tree, step: int) -> tuple[int, Metrics]:
+        return self._steps * self._num_envs, report
+
+    def snapshot(self) -> Tree:
+        return {**self._copies.snapshot(), "steps_taken": self._steps_taken}
+
+    def start(self, snapshot: Tree | None) -> None:
+        self._copies.start(snapshot)
+        self._steps_taken = snapshot["steps_taken"] if snapshot else 0
+
+    def close(self) -> None:
+        self._copies.close()
+
+    def _rollout(
+        self, actor: Actor, state: Tree, carry: Tree, params: Tree, key: np.ndarray
+    ) -> Tree:
+        copies, steps, count = self._copies, self._steps, self._num_envs
+        actor.load(params)
+        generator = np.random.default_rng(key.view(np.uint32))
+        noise = [kind.draw_array(generator, steps, count) for kind in actor.noise]
+        first = copies.tally.lengths == 0
+        for leaf, initial in zip(carry, actor.initial_carry, strict=True):
+            leaf[first] = initial[first]
+        carry_slice = slice(self._action_count, self._action_count + len(carry))
+        step_functions = [env.step for env in copies.envs]
+        act, unpack, stack = actor.step, copies.unpack_actions, copies.reader.stack
+        observation, infos = copies.observation, _InfoValues(self._world.log_info)
+        rewards = np.zeros((steps, count))
+        terminated, truncated = np.zeros((2, steps, count), bool)
+        rows = []
+
+        for time, noise_row in enumerate(zip(*noise, strict=True) if noise else [()] * steps):
+            outputs = act([*observation, *carry, *noise_row])
+            for index in self._float_actions:
+                if not math.isfinite(outputs[index].sum()):
+                    self._blame(rows, observation, rewards, outputs[index])
+            results = [step(a) for step, a in zip(step_functions, unpack(outputs), strict=False)]
+            try:
+                seen, reward, ended, cut, info = zip(*results, strict=True)
+            except (ValueError, TypeError):
+                raise UsageError(
+                    "step must return (observation, reward, terminated, truncated, info)."
+                ) from None
+            next_observation = stack(seen)
+            try:
+                rewards[time] = reward
+            except (ValueError, TypeError):
+                rewards[time] = [_as_number(value, "The reward") for value in reward]
+            rows.append((*observation, *next_observation, *outputs))
+            observation, carry = next_observation, outputs[carry_slice]
+            if infos.keys:
+                infos.add(info)
+            if any(ended) or any(cut):
+                terminated[time], truncated[time] = np.ravel(ended), np.ravel(cut)
+                observation = [leaf.copy() for leaf in observation]
+                for index in np.flatnonzero(terminated[time] | truncated[time]).tolist():
+                    copies.begin_episode(index, observation)
+                    for leaf, initial in zip(carry, actor.initial_carry, strict=True):
+                        leaf[index] = initial[index]
+
+        columns = [np.array(column) for column in zip(*rows, strict=True)]
+        size = len(observation)
+        before, after, outputs = columns[:size], columns[size : 2 * size], columns[2 * size :]
+        with np.errstate(over="ignore"):
+            float_rewards = rewards.astype(np.float32)
+        check_rollout(copies.reader, before, float_rewards, after, self._steps_taken)
+        self._steps_taken += steps * count
+        done = terminated | truncated
+        copies.observation = observation
+        metrics = copies.record(outputs[: self._action_count], rewards, done)
+        batch = {
+            **tf.nest.pack_sequence_as(actor.stored_spec, outputs[carry_slice.stop :]),
+            "observation": tf.nest.pack_sequence_as(self._observation_spec, before),
+            "reward": float_rewards,
+            "next_observation": tf.nest.pack_sequence_as(self._observation_spec, after),
+            "terminated": terminated,
+            "truncated": truncated,
+            "first": np.concatenate([first[None], done[:-1]]),
+        }
+        return state, carry, batch, metrics | infos.values
+
+    def _blame(
+        self,
+        rows: list[Any],
+        observation: list[np.ndarray],
+        rewards: np.ndarray,
+        action: np.ndarray,
+    ) -> None:
+        """Raises for an action that is not finite: against its cause, if the environment gave one."""
+        size, time = len(observation), len(rows)
+        rows = [row[: 2 * size] for row in rows] + [(*observation, *observation)]
+        columns = [np.array(column) for column in zip(*rows, strict=True)]
+        reader, taken = self._copies.reader, self._steps_taken
+        check_rollout(reader, columns[:size], rewards[: time + 1], columns[size:], taken)
+        for env, *_ in np.argwhere(~np.isfinite(action)).tolist():
+            raise RunError(
+                f"{locate(env, time, taken, self._num_envs)} was about to get the action "
+                f"{action[env]}. The policy is at fault: its observation was finite."
+            )
+
+
+class _InfoValues:
+    """The numbers that steps put under some keys of `info`. A key `a/b` is info["a"]["b"] too."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self.keys = keys
+        self.values: Metrics = {}
+
+    def add(self, infos: Sequence[dict[str, Any]]) -> None:
+        for key in self.keys:
+            for info in infos:
+                value: Any = info
+                for part in [key] if key in info else key.split("/"):
+                    value = value.get(part) if isinstance(value, dict) else None
+                if value is not None:
+                    number = _as_number(value, f"To be logged, info['{key}']")
+                    self.values.setdefault(f"info/{key}", []).append(number)
+
+
+def _as_number(value: Any, subject: str) -> float:
+    try:
+        return np.asarray(value, float).item()
+    except (ValueError, TypeError):
+        raise UsageError(f"{subject} must be one number, not {value!r}.") from None

@@ -1,0 +1,92 @@
+"""The interface of a sampler: its settings, and the collector that they open."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from rlzoo.acting import Policy
+from rlzoo.compiled import CompiledEnv
+from rlzoo.component import Component
+from rlzoo.environments.making import Env
+from rlzoo.feed import FLAG, Feed, FeedSpec, transition_spec
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+from rlzoo.spaces import Spaces
+
+Metrics = dict[str, list[float]]
+
+
+@dataclasses.dataclass(frozen=True)
+class World:
+    """What a run tells its samplers. `example` is an environment to look at, and not to step."""
+
+    make_env: Callable[[], Env | CompiledEnv]
+    example: Env | CompiledEnv
+    spaces: Spaces
+    seed: int
+    compile: bool = True
+    log_info: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Roller:
+    """A collector joined to one policy.
+
+    Attributes:
+        rollout: `(state, carry, params, key) -> (state, carry, batch, report)`.
+        spec: The spec of the batch.
+        carry: The policy's memory before the first rollout.
+        backend: What runs the policy, for the log.
+    """
+
+    rollout: Callable[[Tree, Tree, Tree, Any], tuple[Tree, Tree, Feed, Tree]]
+    spec: FeedSpec
+    carry: Tree
+    backend: str
+
+
+class Collector(abc.ABC):
+    """A sampler at work.
+
+    A traced collector's rollout is a pure function of tensors, and is compiled with the rest of
+    its stage. Any other runs in Python on NumPy arrays, and its `params` are a flat list.
+    """
+
+    traced: ClassVar[bool]
+
+    def init(self) -> Tree:
+        """The tensors that pass from one rollout to the next."""
+        return ()
+
+    @abc.abstractmethod
+    def bind(self, policy: Policy, params_spec: Tree) -> Roller: ...
+
+    @abc.abstractmethod
+    def account(self, report: Tree, step: int) -> tuple[int, Metrics]:
+        """The real steps that a rollout took and what to log of it. `step` is where it began."""
+
+    @abc.abstractmethod
+    def snapshot(self) -> Tree:
+        """The arrays and numbers, beyond `init`'s tensors, that a checkpoint must hold."""
+
+    @abc.abstractmethod
+    def start(self, snapshot: Tree | None) -> None:
+        """Gets ready for the first rollout, or for the one that follows a snapshot."""
+
+    def close(self) -> None:  # noqa: B027
+        """Releases environments, if there are any."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler(Component, abc.ABC):
+    """The settings of a source of rollouts."""
+
+    @abc.abstractmethod
+    def open(self, world: World) -> Collector: ...
+
+
+def rollout_spec(spaces: Spaces, stored_spec: FeedSpec, steps: int, num_envs: int) -> FeedSpec:
+    """The spec of [time, env, ...] transitions, with what the policy stores for each batch."""
+    transitions = trees.batched({**transition_spec(spaces), "first": FLAG}, num_envs)
+    return trees.batched({**stored_spec, **transitions}, steps)

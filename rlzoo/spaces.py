@@ -1,0 +1,110 @@
+"""Gymnasium spaces as tensors: what observations and actions look like inside rlzoo.
+
+Observations keep the structure and the raw values of their space. Actions are flat and in the
+policy's units: [-1, 1] for a Box, and indices from 0 for the discrete spaces.
+"""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+from rlzoo.errors import UsageError
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+
+SIMPLE_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+
+# Environments write "no bound" as infinity or as the largest float; nothing real comes near this.
+_UNBOUNDED = 1e30
+
+
+@dataclasses.dataclass(frozen=True)
+class Spaces:
+    """What an algorithm knows of its environment."""
+
+    observation: Space[Any]
+    action: Space[Any]
+
+    def __post_init__(self) -> None:
+        for role in ("observation", "action"):
+            parts = trees.with_paths(structure(getattr(self, role)), role)
+            if not parts:
+                raise UsageError(f"The {role} space is empty.")
+            for path, part in parts.items():
+                if not isinstance(part, SIMPLE_SPACES):
+                    raise UsageError(
+                        f"The space of '{path}' is {part}, which rlzoo does not support. Wrap the "
+                        "environment so that it uses Box, Discrete, MultiDiscrete or MultiBinary, "
+                        "or a Dict or Tuple of them."
+                    )
+
+    @property
+    def observation_spec(self) -> Tree:
+        """The shapes and types of one observation."""
+        return tf.nest.map_structure(_observation_spec, structure(self.observation))
+
+    @property
+    def action_spec(self) -> Tree:
+        """The shapes and types of one action, in the policy's units."""
+        return tf.nest.map_structure(_action_spec, structure(self.action))
+
+    def to_environment(self, action: Tree) -> Tree:
+        """Maps a batch of actions from the policy's units to the action space's own."""
+        return tf.nest.map_structure(_to_environment, structure(self.action), action)
+
+
+def structure(space: Space[Any]) -> Tree:
+    """A space as a tree whose leaves are spaces without parts."""
+    if isinstance(space, Dict):
+        return {key: structure(part) for key, part in space.items()}
+    if isinstance(space, Tuple):
+        return tuple(structure(part) for part in space)
+    return space
+
+
+def choices(space: Space[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """For a discrete space: how many values each element takes, and the first of them."""
+    if isinstance(space, Discrete):
+        return np.asarray(space.n), np.asarray(space.start)
+    if isinstance(space, MultiDiscrete):
+        return space.nvec, space.start
+    assert isinstance(space, MultiBinary)
+    return np.full(space.shape, 2), np.zeros(space.shape, int)
+
+
+def is_bounded(space: Box) -> tuple[np.ndarray, np.ndarray]:
+    """For each element of a Box, whether it has a lower bound and whether it has an upper one."""
+    return space.low.astype(float) > -_UNBOUNDED, space.high.astype(float) < _UNBOUNDED
+
+
+def _observation_spec(space: Space[Any]) -> tf.TensorSpec:
+    if isinstance(space, Box):
+        return tf.TensorSpec(space.shape, tf.uint8 if space.dtype == np.uint8 else tf.float32)
+    return tf.TensorSpec(space.shape, tf.int32)
+
+
+def _action_spec(space: Space[Any]) -> tf.TensorSpec:
+    shape = [] if isinstance(space, Discrete) else [math.prod(space.shape or ())]
+    return tf.TensorSpec(shape, tf.float32 if isinstance(space, Box) else tf.int32)
+
+
+def _to_environment(space: Space[Any], action: tf.Tensor) -> tf.Tensor:
+    if isinstance(space, Box):
+        # An element that lacks a bound keeps the policy's scale, measured from the bound it has.
+        below, above = (np.ravel(side) for side in is_bounded(space))
+        low = np.where(below, space.low.ravel().astype(float), 0.0)
+        high = np.where(above, space.high.ravel().astype(float), 0.0)
+        scale = np.where(below & above, (high - low) / 2, 1.0)
+        centre = np.where(below & above, (high + low) / 2, (low + high) + below - above)
+        action = action * scale.astype(np.float32) + centre.astype(np.float32)
+        action = tf.maximum(action, np.where(below, low, -np.inf).astype(np.float32))
+        action = tf.minimum(action, np.where(above, high, np.inf).astype(np.float32))
+        if not np.issubdtype(space.dtype, np.floating):
+            action = tf.round(action)
+    else:
+        action += choices(space)[1].reshape(action.shape[1:]).astype(np.int32)
+    return tf.reshape(action, [-1, *(space.shape or ())])

@@ -1,0 +1,202 @@
+"""What goes on around the training loop: logs, evaluation, callbacks, checkpoints and signals."""
+
+import contextlib
+import dataclasses
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rlzoo.environments.making import Env, as_python
+from rlzoo.errors import RunError
+from rlzoo.evaluation import run_episodes
+from rlzoo.experiment import Experiment
+from rlzoo.maths.trees import Tree
+from rlzoo.policy import TrainedPolicy, pack_spaces
+from rlzoo.runs.checkpoints import Checkpoints
+from rlzoo.runs.folder import RunFolder
+from rlzoo.runs.logs import Logs
+from rlzoo.runs.progress import Progress
+from rlzoo.samplers.episodes import Purpose, episode_seed
+from rlzoo.training import Trainer
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Event:
+    """What a callback is given each time that a row of metrics is written."""
+
+    run_dir: Path
+    step: int
+    metrics: dict[str, float]
+    stopped: bool = False
+
+    def stop(self) -> None:
+        """Ends the run here, with a checkpoint from which it can be resumed."""
+        self.stopped = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """How `train` or `resume` ended, with the latest value of each metric.
+
+    It can be passed wherever a run folder is taken.
+    """
+
+    run_dir: Path
+    step: int
+    finished: bool
+    metrics: dict[str, float]
+
+    @classmethod
+    def of(cls, folder: RunFolder, trainer: Trainer, rows: list[dict[str, float]]) -> "Result":
+        latest = {name: value for row in rows for name, value in row.items()}
+        return cls(folder.path, trainer.position.step, trainer.finished, latest)
+
+    def __fspath__(self) -> str:
+        return str(self.run_dir)
+
+
+class Supervisor:
+    """Runs a started trainer to its end, in a locked run folder."""
+
+    def __init__(
+        self, experiment: Experiment, trainer: Trainer, folder: RunFolder, snapshot: Tree | None
+    ) -> None:
+        self._experiment, self._trainer, self._folder = experiment, trainer, folder
+        self._checkpoints = Checkpoints(folder.checkpoints)
+        self._best: dict[str, float] | None = snapshot["best"] if snapshot else None
+        self._evaluator: tuple[TrainedPolicy, Env] | None = None
+        self._logs = Logs(folder, self._step, snapshot["logs"] if snapshot else None)
+        self._saved_step, self._saved_at = self._step, time.monotonic()
+        if snapshot is None:
+            self._save()
+
+    def run(self) -> Result:
+        trainer = self._trainer
+        progress = Progress(self._step, trainer.total_steps)
+        _log.info(f"Training in {self._folder.path}. Acting runs on {'; '.join(trainer.backends)}.")
+        with _caught_signals() as signals:
+            try:
+                stopping = False
+                while not trainer.finished and not stopping:
+                    stopping = self._iterate(progress) or bool(signals)
+                    waited = time.monotonic() - self._saved_at
+                    if (
+                        stopping
+                        or trainer.finished
+                        or waited >= self._experiment.checkpoint_seconds
+                    ):
+                        self._save()
+            except RunError as error:
+                kept = f"The checkpoint of step {self._saved_step:,} is intact."
+                raise RunError(f"{error} {kept}") from error
+            finally:
+                progress.close()
+                if self._evaluator:
+                    self._evaluator[1].close()
+            result = self._conclude()
+        if signals:
+            raise KeyboardInterrupt if signals[0] == signal.SIGINT else SystemExit(128 + signals[0])
+        return result
+
+    @property
+    def _step(self) -> int:
+        return self._trainer.position.step
+
+    def _iterate(self, progress: Progress) -> bool:
+        """One iteration and what falls due with it. Tells whether a callback asked to stop."""
+        experiment, trainer = self._experiment, self._trainer
+        log_every = experiment.log_every or max(trainer.total_steps // 100, 1)
+        eval_every = experiment.eval_every or max(trainer.total_steps // 10, 1)
+        before = trainer.milestones(log_every), trainer.milestones(eval_every)
+        self._logs.add(trainer.iterate().metrics)
+        progress.advance(self._step)
+        finished = trainer.finished
+        evaluates = experiment.eval_every != 0 and (
+            finished or trainer.milestones(eval_every) != before[1]
+        )
+        if evaluates:
+            self._evaluate()
+        if not (evaluates or finished or trainer.milestones(log_every) != before[0]):
+            return False
+        event = Event(self._folder.path, self._step, self._logs.write_row(self._step))
+        progress.note(event.metrics)
+        for callback in experiment.callbacks:
+            callback(event)
+        return event.stopped
+
+    def _evaluate(self) -> None:
+        experiment, trainer = self._experiment, self._trainer
+        saved = self._policy()
+        if self._evaluator is None:
+            spaces, compile = trainer.world.spaces, experiment.compile
+            policy = TrainedPolicy(trainer.algorithm, spaces, saved["params"], compile=compile)
+            self._evaluator = policy, as_python(experiment.make_env())
+        policy, env = self._evaluator
+        policy.load(saved["params"])
+        # The same episodes every time, so that scores differ by the policy alone.
+        seeds = [
+            episode_seed(Purpose.PERIODIC_EVALUATION, experiment.seed, episode)
+            for episode in range(experiment.eval_episodes)
+        ]
+        evaluation = run_episodes(policy, env, seeds, experiment.eval_max_steps)
+        metrics = {"eval/return": evaluation.returns, "eval/length": evaluation.lengths}
+        if evaluation.cut_off:
+            metrics["eval/cut_off"] = [evaluation.cut_off]
+        self._logs.add(metrics)  # type: ignore[arg-type]
+        if self._best is None or evaluation.mean_return >= self._best["return"]:
+            self._best = {"step": self._step, "return": evaluation.mean_return}
+            self._checkpoints.save_best(saved)
+
+    def _policy(self) -> dict[str, Any]:
+        spaces = pack_spaces(self._trainer.world.spaces)
+        return {"step": self._step, "spaces": spaces, "params": self._trainer.policy_params()}
+
+    def _save(self) -> None:
+        training = {**self._trainer.snapshot(), "logs": self._logs.snapshot(), "best": self._best}
+        self._checkpoints.save(self._step, self._policy(), training)
+        self._saved_step, self._saved_at = self._step, time.monotonic()
+
+    def _conclude(self) -> Result:
+        result = Result.of(self._folder, self._trainer, self._logs.metrics.rows)
+        if not result.finished:
+            _log.info(f"Stopped at step {self._step:,}. Go on with: rlzoo resume {result.run_dir}")
+            return result
+        for key in self._experiment.log_info:
+            if f"info/{key}" not in result.metrics:
+                _log.warning(f"train.log_info names '{key}', which no step's info held.")
+        summary = {"step": self._step, "seconds": round(self._logs.seconds, 2), "best": self._best}
+        self._folder.write_summary({**summary, "metrics": result.metrics})
+        _log.info(
+            f"Finished at step {self._step:,}. Score it with: rlzoo evaluate {result.run_dir}"
+        )
+        return result
+
+
+@contextlib.contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    """Notes SIGINT and SIGTERM, so that the iteration can end first. A second one is not held."""
+    caught: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    handled = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    first_at = 0.0
+
+    def note(number: int, frame: object) -> None:
+        nonlocal first_at
+        first_at = first_at or time.monotonic()
+        caught.append(number)
+        # `timeout` and job schedulers signal the process and its group, which is twice at once.
+        if time.monotonic() - first_at > 1.0:
+            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    before = {number: signal.signal(number, note) for number in handled}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
