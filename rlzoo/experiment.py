@@ -1,9 +1,11 @@
 """What a run is: the settings that gin knows as `train`."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rlzoo import registry
 from rlzoo.algorithm import Algorithm
 from rlzoo.compiled import CompiledEnv
 from rlzoo.component import Component, setting
@@ -59,6 +61,20 @@ class Experiment(Component):
         try:
             spaces = Spaces(example.observation_space, example.action_space)
             world = World(self.make_env, example, spaces, self.seed, self.compile, self.log_info)
-            return Trainer(self.algorithm.with_spaces(spaces), world, self.total_steps)
+            return Trainer(_fitted(self.algorithm, spaces), world, self.total_steps)
         finally:
             example.close()
+
+
+def _fitted(algorithm: Algorithm, spaces: Spaces) -> Algorithm:
+    """`with_spaces`, whose refusal also names the algorithms that would work."""
+    try:
+        return algorithm.with_spaces(spaces)
+    except UsageError as error:
+        able = []
+        for name, kind in registry.load_all().items():
+            with contextlib.suppress(UsageError, TypeError, AttributeError):
+                kind().with_spaces(spaces)
+                able.append(name)
+        hint = f" These algorithms take such spaces: {', '.join(able)}." if able else ""
+        raise UsageError(f"{error}{hint}") from None

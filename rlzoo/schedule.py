@@ -1,10 +1,12 @@
 """The schedule: data that tells the one training loop what to do and when."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 from rlzoo.acting import Policy
 from rlzoo.buffers.buffer import Buffer
+from rlzoo.errors import UsageError
 from rlzoo.feed import FeedSpec
 from rlzoo.samplers.processors import Processor
 from rlzoo.samplers.sampler import Sampler
@@ -18,15 +20,19 @@ class Collect:
 
     Attributes:
         sampler: Where the rollout comes from.
-        into: The buffer that gets it.
+        into: The buffer that gets it, or several.
         policy: What acts, if not the algorithm itself.
         processors: Applied to the rollout, in order, before it is stored.
     """
 
     sampler: Sampler
-    into: Buffer
+    into: Buffer | Sequence[Buffer]
     policy: Policy | None = None
     processors: Sequence[Processor] = ()
+
+    @property
+    def buffers(self) -> Sequence[Buffer]:
+        return [self.into] if isinstance(self.into, Buffer) else self.into
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +58,16 @@ class Update:
     per_step: float | None = None
     every: int | None = None
 
+    def due(self, first_step: int, last_step: int) -> int:
+        """How many calls an iteration makes that takes the run from one step to another."""
+        if self.every is not None and last_step // self.every == first_step // self.every:
+            return 0
+        if self.per_step is None:
+            return self.repeats
+        if self.every is not None:
+            first_step, last_step = (step - step % self.every for step in (first_step, last_step))
+        return math.floor(last_step * self.per_step) - math.floor(first_step * self.per_step)
+
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
@@ -76,3 +92,11 @@ class Phase:
 
     stages: Sequence[Collect | Update]
     until: Steps | Updates | None = None
+
+    def __post_init__(self) -> None:
+        if not self.collects and not isinstance(self.until, Updates):
+            raise UsageError("A phase that takes no steps needs until=Updates(n) to end it.")
+
+    @property
+    def collects(self) -> bool:
+        return any(isinstance(stage, Collect) for stage in self.stages)

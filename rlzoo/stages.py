@@ -2,20 +2,23 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from rlzoo.acting import Policy
 from rlzoo.algorithm import Algorithm
 from rlzoo.compilation import Slot, compile_function, output_spec
 from rlzoo.errors import RunError, UsageError
-from rlzoo.feed import FLOAT, Feed, FeedSpec, create_feed_dict
+from rlzoo.feed import FLOAT, Feed, create_feed_dict
 from rlzoo.maths import loops, random, trees
 from rlzoo.maths.trees import Tree
+from rlzoo.samplers import Processor
 from rlzoo.samplers.sampler import Collector, Metrics
-from rlzoo.schedule import Collect, Update
+from rlzoo.schedule import Update
+from rlzoo.storage import Storage
 
 # A key, the progress and a count travel as one tensor, since each input costs a conversion.
 _CLOCK = tf.TensorSpec([4], tf.float64)
@@ -41,29 +44,27 @@ class Collecting:
 
     def __init__(
         self,
-        stage: Collect,
-        algorithm: Algorithm,
+        name: str,
+        policy: Policy,
+        processors: Sequence[Processor],
         state: Slot,
         collector: Collector,
         collector_state: Slot,
-        add_slot: Callable[[str, Callable[[], Tree]], Slot],
     ) -> None:
-        self._stage, self._state = stage, state
+        self._policy, self._state = policy, state
         self._collector, self._collector_state = collector, collector_state
-        self._policy = stage.policy or algorithm
-        params_spec = output_spec(self._policy.policy_params, state.spec, FLOAT)
-        self._roller = collector.bind(self._policy, params_spec)
-        self.backend = self._roller.backend
-        self._carry = add_slot("carry", lambda: self._roller.carry)
-        self.spec = self._roller.spec
+        self._roller = collector.bind(policy, output_spec(policy.policy_params, state.spec, FLOAT))
+        self._carry = Slot(f"{name}.carry", self._roller.carry)
+        self.backend, self.spec, self.slots = self._roller.backend, self._roller.spec, [self._carry]
         self._processors = []
-        for index, processor in enumerate(stage.processors):
-            slot = add_slot(f"processor{index}", lambda p=processor: p.init(self.spec))  # type: ignore[misc]
+        for index, processor in enumerate(processors):
+            slot = Slot(f"{name}.processor{index}", processor.init(self.spec))
             self.spec = output_spec(processor.process, slot.spec, self.spec)[1]
             self._processors.append((processor, slot))
+            self.slots.append(slot)
 
-    def connect(self, storage: Slot, stored: FeedSpec, compile: bool) -> None:
-        """Compiles the stage, to add the keys of `stored` to `storage`."""
+    def connect(self, storages: Sequence[Storage], compile: bool) -> None:
+        """Compiles the stage, to add its rollouts to `storages`."""
 
         def params(clock: tf.Tensor) -> Tree:
             return self._policy.policy_params(self._state.read(), _read_clock(clock)[1])
@@ -73,8 +74,8 @@ class Collecting:
             for processor, slot in self._processors:
                 state, batch = processor.process(slot.read(), batch)
                 slot.write(state)
-            held = storage.read()
-            storage.write(self._stage.into.add(held, {key: batch[key] for key in stored}), held)
+            for storage in storages:
+                storage.add(batch)
             return ()
 
         def whole(clock: tf.Tensor) -> Tree:
@@ -117,76 +118,75 @@ class Updating:
     """An `Update` stage: drawing, learning and priorities, many times over in one call."""
 
     def __init__(
-        self, stage: Update, algorithm: Algorithm, state: Slot, storage: Slot, compile: bool
+        self,
+        stage: Update,
+        algorithm: Algorithm,
+        state: Slot,
+        storage: Storage | None,
+        compile: bool,
     ) -> None:
-        self._stage, self._state = stage, state
+        self._stage, self._algorithm, self._state, self._storage = stage, algorithm, state, storage
         self._name = f"{algorithm.gin_name()}.{stage.method}"
-        method, buffer = getattr(algorithm, stage.method), stage.source
-        spec = algorithm.feed_spec() if stage.feed_spec is None else stage.feed_spec
-
-        def update(clock: tf.Tensor) -> tf.Tensor:
-            key, progress, repeats = _read_clock(clock)
-
-            def once(carry: Tree, index: tf.Tensor) -> tuple[Tree, Feed]:
-                state, held = carry
-                sample_key, method_key = random.split(random.fold_in(key, index))
-                sample, feed = {}, {"progress": progress}
-                if buffer is not None:
-                    sample = buffer.sample(
-                        held,
-                        sample_key,
-                        size=stage.batch_size,
-                        gamma=algorithm.gamma,
-                        progress=progress,
-                    )
-                    feed = self._create_feed(spec, {**sample, **feed})
-                state, outputs = method(state, feed, method_key)
-                self._state.check(state)
-                outputs = tf.nest.map_structure(tf.convert_to_tensor, outputs)
-                if buffer is not None:
-                    held = buffer.update(held, sample, outputs)
-                scalars = {k: x for k, x in trees.with_paths(outputs).items() if x.shape.rank == 0}
-                return (state, held), scalars
-
-            before = state.read(), storage.read()
-            count = stage.repeats if stage.per_step is None else repeats
-            after, means = loops.repeat(once, before, count)
-            state.write(after[0], before[0])
-            storage.write(after[1], before[1])
-            self._logged = [f"train/{name}" for name in sorted(means)]
-            # A sum is not finite if any of its terms is not.
-            floats = [leaf for leaf in tf.nest.flatten(after[0]) if leaf.dtype.is_floating]
-            probe = sum(tf.cast(tf.reduce_sum(0.0 * leaf), tf.float32) for leaf in floats)
-            return tf.stack([*tf.nest.flatten(means), tf.cast(probe, tf.float32)])
-
-        self._update, _ = compile_function(update, [_CLOCK], compile=compile)
+        self._update, _ = compile_function(self._traced, [_CLOCK], compile=compile)
 
     def run(self, iteration: Iteration, key: np.ndarray) -> None:
-        stage, first, last = self._stage, iteration.first_step, iteration.step
-        repeats = stage.repeats
-        if stage.per_step is not None:
-            repeats = math.floor(last * stage.per_step) - math.floor(first * stage.per_step)
-        if repeats == 0 or (
-            stage.every is not None and last // stage.every == first // stage.every
-        ):
+        repeats = self._stage.due(iteration.first_step, iteration.step)
+        if repeats == 0:
             return
         (packed,) = self._update([_clock(key, iteration.progress, repeats)])
         values = packed.tolist()
         if not math.isfinite(sum(values)):
             raise RunError(
-                f"{self._name} gave NaN or infinity at step {last:,}, in {self._culprits(values)}. "
-                "A lower learning rate or smaller rewards may help."
+                f"{self._name} gave NaN or infinity at step {iteration.step:,}, in "
+                f"{self._culprits(values)}. A lower learning rate or smaller rewards may help."
             )
         iteration.updates += repeats
         iteration.log({name: [value] for name, value in zip(self._logged, values, strict=False)})
 
-    def _create_feed(self, spec: FeedSpec, values: Feed) -> Feed:
+    def _traced(self, clock: tf.Tensor) -> tf.Tensor:
+        """Returns the mean of each scalar output, and last a number that is finite if the state is."""
+        stage, storage = self._stage, self._storage
+        key, progress, repeats = _read_clock(clock)
+
+        def once(carry: Tree, index: tf.Tensor) -> tuple[Tree, Feed]:
+            state, held = carry
+            sample_key, method_key = random.split(random.fold_in(key, index))
+            sample, feed = self._draw(held, sample_key, progress)
+            state, outputs = getattr(self._algorithm, stage.method)(state, feed, method_key)
+            self._state.check(state)
+            outputs = tf.nest.map_structure(tf.convert_to_tensor, outputs)
+            held = storage.buffer.update(held, sample, outputs) if storage else held
+            scalars = {k: x for k, x in trees.with_paths(outputs).items() if x.shape.rank == 0}
+            return (state, held), scalars
+
+        before = self._state.read(), storage.slot.read() if storage else ()
+        after, means = loops.repeat(once, before, repeats if stage.per_step else stage.repeats)
+        self._state.write(after[0], before[0])
+        if storage:
+            storage.slot.write(after[1], before[1])
+        self._logged = [f"train/{name}" for name in sorted(means)]
+        leaves = zip(tf.nest.flatten(after[0]), tf.nest.flatten(before[0]), strict=True)
+        changed = [new for new, old in leaves if new is not old and new.dtype.is_floating]
+        total = sum(tf.cast(tf.reduce_sum(leaf), tf.float32) for leaf in changed)
+        return tf.stack([*tf.nest.flatten(means), tf.cast(total, tf.float32)])
+
+    def _draw(self, held: Tree, key: tf.Tensor, progress: tf.Tensor) -> tuple[Feed, Feed]:
+        """All that the buffer gives, and the feed that is made of it."""
+        stage, storage, algorithm = self._stage, self._storage, self._algorithm
+        if storage is None:
+            return {}, {"progress": progress}
+        spec = algorithm.feed_spec() if stage.feed_spec is None else stage.feed_spec
+        size = stage.batch_size
         try:
-            return create_feed_dict(spec, values)
+            sample = storage.buffer.sample(
+                held, key, size=size, gamma=algorithm.gamma, progress=progress
+            )
+            return sample, create_feed_dict(spec, {**sample, "progress": progress})
         except UsageError as error:
+            others = " or ".join(f"@{name}()" for name in storage.alternatives(spec, size))
             raise UsageError(
-                f"{self._name} cannot learn from the buffer {type(self._stage.source).__name__}. "
-                f"{error}"
+                f"{self._name} cannot learn from the buffer {storage.buffer.gin_name()}. {error} "
+                + (f"It can from {others}." if others else "No buffer gets that from this sampler.")
             ) from None
 
     def _culprits(self, values: list[float]) -> str:

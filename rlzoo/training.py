@@ -1,23 +1,17 @@
 """The one training loop. It runs any algorithm's schedule, and has no case for any of them."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 
-import numpy as np
-import psutil
 import tensorflow as tf
 
 from rlzoo.algorithm import Algorithm
-from rlzoo.buffers import Buffer
-from rlzoo.compilation import Slot, compile_function, output_spec
+from rlzoo.assembly import Assembly
 from rlzoo.errors import UsageError
-from rlzoo.feed import FLOAT, FeedSpec
-from rlzoo.maths import random, trees
+from rlzoo.maths import random
 from rlzoo.maths.trees import Tree
-from rlzoo.samplers.sampler import Collector, World
-from rlzoo.schedule import Collect, Phase, Steps, Update
-from rlzoo.stages import Collecting, Iteration, Updating
+from rlzoo.samplers.sampler import World
+from rlzoo.schedule import Steps
+from rlzoo.stages import Iteration
 
 
 @dataclasses.dataclass
@@ -37,16 +31,14 @@ class Trainer:
         self.algorithm, self.world, self.total_steps = algorithm, world, total_steps
         self._phases = algorithm.schedule()
         self.position = Position(0, 0, [0] * len(self._phases), [0] * len(self._phases))
-        self._slots: dict[str, Slot] = {}
-        self._collectors: dict[str, Collector] = {}
-        key = tf.constant(random.make_key(world.seed, "init"))
-        self._state = self._add_slot("algorithm", lambda: algorithm.init(key))
-        self._params, self.params_spec = compile_function(
-            lambda progress: algorithm.policy_params(self._state.read(), progress),
-            [FLOAT],
-            compile=False,
+        assembly = Assembly(algorithm, self._phases, world)
+        self._slots, self._collectors, self._stages = (
+            assembly.slots,
+            assembly.collectors,
+            assembly.stages,
         )
-        self._stages = self._build_stages()
+        self.backends = assembly.backends
+        self._state = assembly.state
 
     @property
     def progress(self) -> float:
@@ -55,12 +47,6 @@ class Trainer:
     @property
     def finished(self) -> bool:
         return self._current_phase() is None
-
-    @property
-    def backends(self) -> list[str]:
-        """What runs the policy in each of the collecting stages."""
-        stages = (stage for phase in self._stages for stage in phase)
-        return sorted({stage.backend for stage in stages if isinstance(stage, Collecting)})
 
     def iterate(self) -> Iteration:
         """Runs the stages of the current phase once."""
@@ -84,12 +70,13 @@ class Trainer:
         stepless = [
             updates * parts // max(phase.until.count, 1)
             for phase, updates in zip(self._phases, self.position.phase_updates, strict=True)
-            if phase.until and not _collects(phase)
+            if phase.until and not phase.collects
         ]
         return self.position.step // every, *stepless
 
     def policy_params(self) -> Tree:
-        return tf.nest.pack_sequence_as(self.params_spec, self._params([np.float32(self.progress)]))
+        params = self.algorithm.policy_params(self._state.read(), tf.constant(self.progress))
+        return tf.nest.map_structure(lambda leaf: tf.convert_to_tensor(leaf).numpy(), params)
 
     def snapshot(self) -> Tree:
         """All that `start` needs in order to go on as if the run had never stopped."""
@@ -122,86 +109,10 @@ class Trainer:
 
     def _current_phase(self) -> int | None:
         for index, phase in enumerate(self._phases):
-            if _collects(phase) and self.position.step >= self.total_steps:
+            if phase.collects and self.position.step >= self.total_steps:
                 continue
             counts = self.position.phase_steps, self.position.phase_updates
             done = counts[0 if isinstance(phase.until, Steps) else 1][index]
             if phase.until is None or done < phase.until.count:
                 return index
         return None
-
-    def _build_stages(self) -> list[list[Collecting | Updating]]:
-        stages = {
-            (phase_index, index): stage
-            for phase_index, phase in enumerate(self._phases)
-            for index, stage in enumerate(phase.stages)
-        }
-        for phase in self._phases:
-            if not _collects(phase) and (phase.until is None or isinstance(phase.until, Steps)):
-                raise UsageError("A phase that takes no steps needs until=Updates(n) to end it.")
-        collects = {at: stage for at, stage in stages.items() if isinstance(stage, Collect)}
-        samplers: dict[int, str] = {}
-        built: dict[tuple[int, int], Collecting | Updating] = {}
-        collecting = {}
-        for at, collect in collects.items():
-            name = samplers.setdefault(id(collect.sampler), f"sampler{len(samplers)}")
-            if name not in self._collectors:
-                self._collectors[name] = collect.sampler.open(self.world)
-                self._add_slot(name, self._collectors[name].init)
-            add_slot = functools.partial(self._add_slot, prefix=f"stage{at[0]}.{at[1]}.")
-            built[at] = collecting[at] = Collecting(
-                collect,
-                self.algorithm,
-                self._state,
-                self._collectors[name],
-                self._slots[name],
-                add_slot,
-            )
-
-        storages = {id(None): Slot("nothing", ())}
-        for buffer in {id(collect.into): collect.into for collect in collects.values()}.values():
-            feeding = [collecting[at] for at, collect in collects.items() if collect.into is buffer]
-            # A buffer keeps the keys that every one of its sources gives.
-            spec = {k: v for k, v in feeding[0].spec.items() if all(k in f.spec for f in feeding)}
-            _check_memory(buffer, spec)
-            name = f"buffer{len(storages) - 1}"
-            storages[id(buffer)] = self._add_slot(name, functools.partial(buffer.init, spec))
-            for stage in feeding:
-                stage.connect(storages[id(buffer)], spec, self.world.compile)
-
-        for at, update in stages.items():
-            if isinstance(update, Update):
-                if id(update.source) not in storages:
-                    raise UsageError(
-                        f"No Collect stage fills {update.source}, which an Update reads."
-                    )
-                storage = storages[id(update.source)]
-                built[at] = Updating(
-                    update, self.algorithm, self._state, storage, self.world.compile
-                )
-        return [
-            [built[phase_index, index] for index in range(len(phase.stages))]
-            for phase_index, phase in enumerate(self._phases)
-        ]
-
-    def _add_slot(self, name: str, init: Callable[[], Tree], prefix: str = "") -> Slot:
-        self._slots[prefix + name] = Slot(prefix + name, init())
-        return self._slots[prefix + name]
-
-
-def _collects(phase: Phase) -> bool:
-    return any(isinstance(stage, Collect) for stage in phase.stages)
-
-
-def _check_memory(buffer: Buffer, spec: FeedSpec) -> None:
-    needed = trees.byte_size(output_spec(lambda: buffer.init(spec)))
-    # A rollout exists as rows, as arrays and as tensors on its way into the buffer.
-    needed += 3 * trees.byte_size(spec)
-    available = psutil.virtual_memory().available
-    if needed > available:
-        steps, envs = tf.nest.flatten(spec)[0].shape[:2]
-        raise UsageError(
-            f"The buffer {buffer}, with rollouts of {steps:,} steps in {envs:,} environments, needs "
-            f"{needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is free. Make it, or "
-            f"the rollouts, at least {needed / available:,.1f} times smaller."
-        )

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _CHILD_STREAM = np.uint64(0xD1B54A32D192ED03)
+_SHUFFLE_ROUNDS = 4
 
 
 def make_key(*labels: int | str) -> np.ndarray:
@@ -59,13 +60,29 @@ def minibatches(
     """Indices that visit each of `size` samples once an epoch, in a fresh order each time.
 
     Returns the indices and whether each is real, both as [steps, batch]. Where `batch_size` does
-    not divide `size`, each epoch's last minibatch is padded.
+    not divide `size`, the minibatches are padded, and share the padding at random.
     """
-    batch_size = min(batch_size, size)
-    order = tf.math.top_k(uniform(key, [epochs, size]), size).indices
-    padding = [[0, 0], [0, -size % batch_size]]
-    valid = tf.pad(tf.ones([epochs, size], tf.bool), padding)
-    return tf.reshape(tf.pad(order, padding), [-1, batch_size]), tf.reshape(valid, [-1, batch_size])
+    columns = min(batch_size, size)
+    rows = math.ceil(size / columns)
+    order = tf.reshape(_shuffled_grids(key, epochs, rows, columns), [-1, columns])
+    return tf.minimum(order, size - 1), order < size
+
+
+def _shuffled_grids(key: tf.Tensor, count: int, rows: int, columns: int) -> tf.Tensor:
+    """`count` orderings of range(rows * columns), each as [rows, columns].
+
+    A sort takes XLA a fifth of a small update's time. This is a Feistel network instead: it
+    rotates every column by a random amount, then every row, several times over.
+    """
+    column, row = tf.meshgrid(tf.range(columns), tf.range(rows))
+    column, row = (tf.broadcast_to(x, [count, rows, columns]) for x in (column, row))
+    down_key, across_key = split(key)
+    down = integers(down_key, [_SHUFFLE_ROUNDS, count, columns], rows)
+    across = integers(across_key, [_SHUFFLE_ROUNDS, count, rows], columns)
+    for index in range(_SHUFFLE_ROUNDS):
+        row = (row + tf.gather(down[index], column, batch_dims=1)) % rows
+        column = (column + tf.gather(across[index], row, batch_dims=1)) % columns
+    return row * columns + column
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,81 @@
+"""Runs one speed case in one peer library. `speed.py` calls this in the peers' own environment.
+
+Prints a JSON list of [step, Unix time] marks.
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+PPO = {"learning_rate": 3e-4, "policy_kwargs": {"net_arch": [64, 64]}}
+# For each case: the algorithm, the environment, its copies, and the settings.
+CASES: dict[str, tuple[str, str, int, dict[str, Any]]] = {
+    "ppo_cartpole": (
+        "PPO",
+        "CartPole-v1",
+        8,
+        {**PPO, "n_steps": 128, "batch_size": 256, "n_epochs": 4},
+    ),
+    "ppo_halfcheetah": (
+        "PPO",
+        "HalfCheetah-v5",
+        1,
+        {**PPO, "n_steps": 2048, "batch_size": 64, "n_epochs": 10},
+    ),
+}
+
+
+def stable_baselines(library: str, case: str, steps: int, threads: int) -> list[tuple[int, float]]:
+    import torch
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.env_util import make_vec_env
+
+    marks = []
+
+    class Marker(BaseCallback):
+        def _on_rollout_start(self) -> None:
+            marks.append((self.model.num_timesteps, time.time()))
+
+        def _on_step(self) -> bool:
+            return True
+
+    torch.set_num_threads(threads)
+    name, env, copies, settings = CASES[case]
+    algorithm = getattr(__import__(library), name)
+    model = algorithm("MlpPolicy", make_vec_env(env, copies, seed=0), seed=0, **settings)
+    model.learn(steps, callback=Marker())
+    return marks
+
+
+def rejax(steps: int) -> list[tuple[int, float]]:
+    """A whole run is one compiled call, so it is timed after its compilation."""
+    import jax
+    import rejax
+
+    algorithm = rejax.PPO.create(
+        env="CartPole-v1",
+        num_envs=8,
+        num_steps=128,
+        num_minibatches=4,
+        num_epochs=4,
+        learning_rate=3e-4,
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
+    ).replace(eval_callback=lambda *_: ())
+    key = jax.random.PRNGKey(0)
+    train = jax.jit(algorithm.train).lower(key).compile()
+    started = time.time()
+    jax.block_until_ready(train(key))
+    return [(0, started), (steps, time.time())]
+
+
+if __name__ == "__main__":
+    library, case, steps, threads = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
+    print(
+        json.dumps(
+            rejax(steps) if library == "rejax" else stable_baselines(library, case, steps, threads)
+        )
+    )

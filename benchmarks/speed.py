@@ -1,0 +1,114 @@
+"""Times rlzoo beside its peers on the cases in `speed/`, and prints a Markdown table.
+
+    python benchmarks/speed.py --peers PEERS_VENV/bin/python [CASE ...]
+
+Speed is taken between two moments of one run, a fifth of the way in and at its end, which leaves
+out start-up. Start-up is the time that the run took beyond its steps at that speed. Each library
+is tried with one thread and with two, and the better setting is run three times, taking turns with
+the other libraries. Run nothing else meanwhile.
+"""
+
+import argparse
+import csv
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).parent
+# The steps that each peer takes: enough for several seconds.
+PEERS = {
+    "ppo_cartpole": {"stable_baselines3": 61_440, "sbx": 61_440},
+    "ppo_halfcheetah": {"stable_baselines3": 12_288, "sbx": 12_288},
+    "ppo_cartpole_compiled": {"rejax": 512_000},
+}
+
+Marks = list[tuple[int, float]]
+
+
+def run(command: list[object], threads: int, pin: bool) -> str:
+    """With `pin`, the process is held to `threads` cores: JAX sizes its thread pool by them."""
+    cores = sorted(os.sched_getaffinity(0))[: threads if pin else None]
+    result = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        cwd=tempfile.gettempdir(),
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
+    )
+    if result.returncode:
+        raise SystemExit(result.stderr)
+    return result.stdout
+
+
+def run_rlzoo(case: str, threads: int, bindings: list[str]) -> Marks:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "rlzoo", "train", "--run_dir", folder]
+        command += ["--gin_file", str(HERE.resolve() / "speed" / f"{case}.gin")]
+        command += [f"--gin_param={b}" for b in [f"train.threads = {threads}", *bindings]]
+        run([*command], threads, pin=False)
+        timing = Path(folder, "timing.csv")
+        rows = list(csv.DictReader(timing.read_text().splitlines()))
+        origin = timing.stat().st_mtime - float(rows[-1]["seconds"])
+    return [(int(row["step"]), origin + float(row["seconds"])) for row in rows]
+
+
+def measure(
+    library: str, case: str, threads: int, options: argparse.Namespace
+) -> tuple[float, float]:
+    """Steps a second, and seconds of start-up."""
+    launched = time.time()
+    if library == "rlzoo":
+        marks = run_rlzoo(case, threads, options.gin_param)
+    else:
+        steps = PEERS[case][library]
+        command = [options.peers, HERE.resolve() / "peers.py", library, case, steps, threads]
+        marks = json.loads(
+            run(command, threads, pin=library != "stable_baselines3").splitlines()[-1]
+        )
+    (first_step, start), (last_step, end) = marks[max(len(marks) // 5, len(marks) > 2)], marks[-1]
+    speed = (last_step - first_step) / (end - start)
+    print(f"{case}, {library}, {threads} threads: {speed:,.0f} steps/s", file=sys.stderr)
+    return speed, end - launched - last_step / speed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(PEERS))
+    parser.add_argument(
+        "--peers", type=os.path.abspath, help="their Python; without it, rlzoo alone"
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--gin_param", action="append", default=[])
+    options = parser.parse_args()
+
+    print("| Case | Library | Threads | Steps/s | Range | Start-up (s) | rlzoo's lead |")
+    print("|---|---|---|---|---|---|---|")
+    for case in options.cases:
+        libraries = ["rlzoo", *(PEERS[case] if options.peers else ())]
+        threads, runs = {}, {}
+        for library in libraries:
+            tried = {count: measure(library, case, count, options) for count in (1, 2)}
+            threads[library] = max(tried, key=tried.__getitem__)
+            runs[library] = [tried[threads[library]]]
+        for library in libraries * (options.repeats - 1):
+            runs[library].append(measure(library, case, threads[library], options))
+        ours = statistics.median(speed for speed, _ in runs["rlzoo"])
+        for library in libraries:
+            speeds, startups = zip(*runs[library], strict=True)
+            speed = statistics.median(speeds)
+            cells = [f"`{case}`", library, str(threads[library]), f"{speed:,.0f}"]
+            cells += [
+                f"{min(speeds):,.0f} to {max(speeds):,.0f}",
+                f"{statistics.median(startups):.1f}",
+            ]
+            cells += ["" if library == "rlzoo" else f"{ours / speed:.2f}x"]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
