@@ -23,6 +23,31 @@ CASES: dict[str, tuple[str, str, int, dict[str, Any]]] = {
         1,
         {**PPO, "n_steps": 2048, "batch_size": 64, "n_epochs": 10},
     ),
+    "sac_halfcheetah": (
+        "SAC",
+        "HalfCheetah-v5",
+        1,
+        {
+            "batch_size": 256,
+            "train_freq": 8,
+            "gradient_steps": 8,
+            "learning_starts": 1000,
+            "policy_kwargs": {"net_arch": [256, 256]},
+        },
+    ),
+    "dqn_cartpole": (
+        "DQN",
+        "CartPole-v1",
+        1,
+        {
+            "batch_size": 32,
+            "train_freq": 64,
+            "gradient_steps": 16,
+            "learning_starts": 1000,
+            "target_update_interval": 1000,
+            "policy_kwargs": {"net_arch": [64, 64]},
+        },
+    ),
 }
 
 

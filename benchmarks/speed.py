@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py --peers PEERS_VENV/bin/python [CASE ...]
 
-Speed is taken between two moments of one run, a fifth of the way in and at its end, which leaves
-out start-up. Start-up is the time that the run took beyond its steps at that speed. Each library
+Speed is taken between two moments of one run, at its end and a fifth of the way in (but after any
+warm-up), which leaves out start-up. Start-up is the time that the run took beyond its steps at that speed. Each library
 is tried with one thread and with two, and the better setting is run three times, taking turns with
 the other libraries. Run nothing else meanwhile.
 """
@@ -25,7 +25,11 @@ PEERS = {
     "ppo_cartpole": {"stable_baselines3": 61_440, "sbx": 61_440},
     "ppo_halfcheetah": {"stable_baselines3": 12_288, "sbx": 12_288},
     "ppo_cartpole_compiled": {"rejax": 512_000},
+    "sac_halfcheetah": {"stable_baselines3": 2_000, "sbx": 2_000},
+    "dqn_cartpole": {"stable_baselines3": 15_000, "sbx": 25_000},
 }
+
+WARM_UP_STEPS = 1_200
 
 Marks = list[tuple[int, float]]
 
@@ -70,7 +74,9 @@ def measure(
         marks = json.loads(
             run(command, threads, pin=library != "stable_baselines3").splitlines()[-1]
         )
-    (first_step, start), (last_step, end) = marks[max(len(marks) // 5, len(marks) > 2)], marks[-1]
+    last_step, end = marks[-1]
+    warm = [mark for mark in marks[:-1] if mark[0] >= max(last_step / 5, WARM_UP_STEPS)]
+    first_step, start = (warm or marks)[0]
     speed = (last_step - first_step) / (end - start)
     print(f"{case}, {library}, {threads} threads: {speed:,.0f} steps/s", file=sys.stderr)
     return speed, end - launched - last_step / speed

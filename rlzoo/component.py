@@ -8,7 +8,7 @@ import operator
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from rlzoo.errors import UsageError, nearest
 
@@ -78,6 +78,8 @@ class Component:
                     hint = nearest(value, typing.get_args(kind))
                 message = f"{label} must be of type {type_name(kind)}, not {value!r}.{hint}"
                 raise SettingError(message, name) from None
+            except ValueError as error:
+                raise SettingError(f"{label} {error}, not {value!r}.", name) from None
             bounds = field.metadata.get("bounds", {})
             if not all(
                 _BOUNDS[b](x, limit) for x in _numbers(value) for b, limit in bounds.items()
@@ -89,7 +91,7 @@ class Component:
 
 @functools.cache
 def setting_types(kind: type) -> dict[str, Any]:
-    return typing.get_type_hints(kind)
+    return typing.get_type_hints(kind, include_extras=True)
 
 
 def default_of(field: dataclasses.Field[Any]) -> Any:
@@ -108,9 +110,11 @@ def type_name(kind: Any) -> str:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return " | ".join(map(type_name, arguments))
+    if origin is Annotated:
+        return type_name(arguments[0])
     if origin is Literal:
         return " | ".join(map(repr, arguments))
-    if origin is tuple:
+    if origin is tuple and arguments[1:] == (...,):
         return f"tuple[{type_name(arguments[0])}, ...]"
     plain = {Mapping: "dict", Callable: "function", type(None): "None"}
     return plain.get(origin or kind) or str(getattr(origin or kind, "__name__", kind))
@@ -125,6 +129,11 @@ def _convert(value: Any, kind: Any) -> Any:
                 return _convert(value, option)
             except TypeError:
                 continue
+    elif origin is Annotated:
+        value = _convert(value, arguments[0])
+        for check in filter(callable, arguments[1:]):
+            check(value)
+        return value
     elif origin is Literal:
         if value in arguments:
             return value

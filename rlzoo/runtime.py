@@ -64,6 +64,10 @@ def use_threads(count: int) -> None:
     """Fixes the size of TensorFlow's thread pool, which can change the order of sums."""
     import tensorflow as tf
 
+    if count == 1 and "multi_thread_eigen" not in os.environ.get("XLA_FLAGS", ""):
+        # XLA would still hand each product to its pool of one, at a tenth of a small update's time.
+        flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_multi_thread_eigen=false"
+        os.environ["XLA_FLAGS"] = flags.strip()
     threading = tf.config.threading
     try:
         threading.set_intra_op_parallelism_threads(count)

@@ -2,5 +2,7 @@
 
 from rlzoo.buffers.buffer import Buffer
 from rlzoo.buffers.on_policy import OnPolicy
+from rlzoo.buffers.prioritized import PrioritizedReplay
+from rlzoo.buffers.replay import Replay
 
-__all__ = ["Buffer", "OnPolicy"]
+__all__ = ["Buffer", "OnPolicy", "PrioritizedReplay", "Replay"]

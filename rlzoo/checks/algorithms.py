@@ -17,6 +17,7 @@ from rlzoo.evaluation import run_episodes
 from rlzoo.experiment import Experiment
 from rlzoo.importing import import_module
 from rlzoo.maths import trees
+from rlzoo.maths.gradients import is_frozen
 from rlzoo.maths.trees import Tree
 from rlzoo.policy import TrainedPolicy
 from rlzoo.runs import archives
@@ -117,7 +118,7 @@ class _Checks:
         weights = [
             path
             for path, leaf in now.items()
-            if path.startswith("algorithm") and leaf.dtype.kind == "f" and "frozen" not in path
+            if path.startswith("algorithm") and leaf.dtype.kind == "f" and not is_frozen(path)
         ]
         still = [path for path in weights if np.array_equal(now[path], self._initial[path])]
         if still:

@@ -2,12 +2,18 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import tensorflow as tf
 
+
+def _check_points(points: Mapping[float, float]) -> None:
+    if not points or not all(0 <= progress <= 1 for progress in points):
+        raise ValueError("needs points from 0 to 1, which are shares of the run")
+
+
 # A constant, points {progress: value} joined by straight lines, or a function of progress.
-Annealed = float | Mapping[float, float] | Callable[[Any], Any]
+Annealed = float | Annotated[Mapping[float, float], _check_points] | Callable[[Any], Any]
 
 
 def anneal(value: Annealed, progress: tf.Tensor | float) -> tf.Tensor:

@@ -35,6 +35,27 @@ class Gaussian:
 
 
 @dataclasses.dataclass(frozen=True)
+class SquashedGaussian:
+    """tanh of a diagonal Gaussian. `log_std` is clipped to `LOG_STD_RANGE`."""
+
+    mean: tf.Tensor
+    log_std: tf.Tensor
+
+    def sample(self, noise: tf.Tensor | None) -> tf.Tensor:
+        return tf.tanh(self._gaussian.sample(noise))
+
+    def sample_log_prob(self, noise: tf.Tensor) -> tf.Tensor:
+        """The log-probability of `sample(noise)`, from the noise: tanh cannot be undone near 1."""
+        u, log_std = self._gaussian.sample(noise), self._gaussian.log_std
+        log_slope = 2.0 * (math.log(2.0) - u - tf.nn.softplus(-2.0 * u))
+        return -tf.reduce_sum(0.5 * tf.square(noise) + log_std + _HALF_LOG_TWO_PI + log_slope, -1)
+
+    @property
+    def _gaussian(self) -> Gaussian:
+        return Gaussian(self.mean, tf.clip_by_value(self.log_std, *LOG_STD_RANGE))
+
+
+@dataclasses.dataclass(frozen=True)
 class Categorical:
     """A choice among K. `logits` are [..., K], or [..., branches, K] for several choices."""
 

@@ -10,22 +10,35 @@ from rlzoo.maths.trees import Tree
 
 
 def gradient(loss: Callable[[Tree], tuple[tf.Tensor, Tree]], params: Tree) -> tuple[Tree, Tree]:
-    """The gradient of `value, outputs = loss(params)` with respect to `params`, and the outputs."""
+    """The gradient of `value, outputs = loss(params)` with respect to `params`, and the outputs.
+
+    It is zero for weights under a key `frozen`. Any other that the loss does not reach is an error.
+    """
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(params)
         value, outputs = loss(params)
     if value.shape.rank != 0:
         raise UsageError(f"A loss must be a scalar, but this one has shape {value.shape}.")
-    gradients = tape.gradient(value, params)
-    unused = [path for path, leaf in trees.with_paths(gradients).items() if leaf is None]
+    weights = trees.with_paths(params)
+    gradients = tape.gradient(value, weights)
+    gradients |= {path: tf.zeros_like(x) for path, x in weights.items() if is_frozen(path)}
+    unused = [path for path in weights if gradients[path] is None]
     if unused:
-        raise UsageError(f"The loss does not depend on these weights: {', '.join(unused)}.")
-    return tf.nest.map_structure(tf.convert_to_tensor, gradients), outputs
+        raise UsageError(
+            f"The loss does not depend on these weights: {', '.join(unused)}. If that is meant, "
+            "keep them under a key 'frozen'."
+        )
+    leaves = [tf.convert_to_tensor(gradients[path]) for path in weights]
+    return tf.nest.pack_sequence_as(params, leaves), outputs
+
+
+def is_frozen(path: str) -> bool:
+    return "frozen" in path.split("/")
 
 
 def init_adam(params: Tree) -> Tree:
-    flat, _ = trees.ravel(params)
-    return {"count": tf.constant(0), "mean": tf.zeros_like(flat), "square": tf.zeros_like(flat)}
+    zeros = tf.nest.map_structure(tf.zeros_like, params)
+    return {"count": tf.constant(0, tf.int64), "mean": zeros, "square": zeros}
 
 
 def adam(
@@ -41,16 +54,28 @@ def adam(
 
     With `max_norm`, the gradients are first scaled to at most that norm, taken over all of them.
     """
-    flat, unravel = trees.ravel(gradients)
+    each = tf.nest.map_structure
     if max_norm is not None:
-        flat *= max_norm / tf.maximum(tf.norm(flat), max_norm)
+        norm = tf.sqrt(tf.reduce_sum(tf.square(trees.ravel(gradients)[0])))
+        scale = max_norm / tf.maximum(norm, max_norm)
+        gradients = each(lambda gradient: scale * gradient, gradients)
     count = moments["count"] + 1
-    mean = 0.9 * moments["mean"] + 0.1 * flat
-    square = 0.999 * moments["square"] + 0.001 * tf.square(flat)
+    mean = each(lambda old, new: 0.9 * old + 0.1 * new, moments["mean"], gradients)
+    square = each(
+        lambda old, new: 0.999 * old + 0.001 * tf.square(new), moments["square"], gradients
+    )
+    dtype = tf.nest.flatten(params)[0].dtype
+    unbias_mean, unbias_square = (
+        tf.cast(1.0 / (1.0 - decay ** tf.cast(count, tf.float64)), dtype) for decay in (0.9, 0.999)
+    )
+    rate = learning_rate * unbias_mean
 
-    def bias_correction(decay: float) -> tf.Tensor:
-        return tf.cast(1.0 / (1.0 - decay ** tf.cast(count, tf.float64)), flat.dtype)
+    def step(weight: tf.Tensor, mean: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
+        return weight - rate * mean / (tf.sqrt(square * unbias_square) + epsilon)
 
-    step = mean * bias_correction(0.9) / (tf.sqrt(square * bias_correction(0.999)) + epsilon)
-    params = tf.nest.map_structure(tf.subtract, params, unravel(learning_rate * step))
-    return params, {"count": count, "mean": mean, "square": square}
+    return each(step, params, mean, square), {"count": count, "mean": mean, "square": square}
+
+
+def polyak(target: Tree, online: Tree, tau: float) -> Tree:
+    """Target weights, moved the share `tau` of the way to the online ones."""
+    return tf.nest.map_structure(lambda old, new: old + tau * (new - old), target, online)

@@ -49,9 +49,11 @@ def gumbel(key: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
     return -tf.math.log(-tf.math.log(uniform(key, shape)))
 
 
-def integers(key: tf.Tensor, shape: Sequence[int], limit: tf.Tensor | int) -> tf.Tensor:
-    """Int32 numbers from 0 up to, but not including, `limit`."""
-    return tf.cast(_bits(key, shape, 63) % tf.cast(limit, tf.int64), tf.int32)
+def integers(
+    key: tf.Tensor, shape: Sequence[int], limit: tf.Tensor | int, dtype: tf.DType = tf.int32
+) -> tf.Tensor:
+    """Whole numbers from 0 up to, but not including, `limit`."""
+    return tf.cast(_bits(key, shape, 63) % tf.cast(limit, tf.int64), dtype)
 
 
 def minibatches(

@@ -38,6 +38,9 @@ class MLP(Network):
         "orthogonal",
         "'orthogonal' and 'glorot' have zero biases; 'fan_in' is PyTorch's uniform default.",
     )
+    bfloat16: bool = setting(
+        False, "Multiply matrices of 64 by 64 and up in bfloat16. Weights and sums stay float32."
+    )
 
     def init(self, key: tf.Tensor, inputs: int, outputs: int, output_gain: float = 1.0) -> Tree:
         shapes = list(itertools.pairwise([inputs, *self.hidden, outputs]))
@@ -56,10 +59,16 @@ class MLP(Network):
     def _dense(self, layer: Tree, x: tf.Tensor) -> tf.Tensor:
         kernel, bias = layer["kernel"], layer["bias"]
         if kernel.shape.rank > 2:
-            return tf.matmul(x, kernel) + tf.expand_dims(bias, -2)
+            return self._matmul(x, kernel) + tf.expand_dims(bias, -2)
         if x.shape.rank == 2:
-            return tf.matmul(x, kernel) + bias
-        return tf.tensordot(x, kernel, axes=1) + bias
+            return self._matmul(x, kernel) + bias
+        leading = [-1 if length is None else length for length in x.shape[:-1]]
+        rows = self._dense(layer, tf.reshape(x, [-1, x.shape[-1]]))
+        return tf.reshape(rows, [*leading, kernel.shape[-1]])
+
+    def _matmul(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        is_large = min(x.shape[-2] or 0, *kernel.shape[-2:]) >= 64
+        return _bfloat16_matmul(x, kernel) if self.bfloat16 and is_large else tf.matmul(x, kernel)
 
     def _init_layer(self, key: tf.Tensor, shape: tuple[int, int], gain: float) -> Tree:
         inputs, outputs = shape
@@ -75,3 +84,7 @@ class MLP(Network):
             kernel /= math.sqrt(inputs)
             bias = (2.0 * random.uniform(bias_key, [outputs]) - 1.0) / math.sqrt(inputs)
         return {"kernel": gain * kernel, "bias": gain * bias}
+
+
+def _bfloat16_matmul(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.matmul(tf.cast(x, tf.bfloat16), tf.cast(kernel, tf.bfloat16)), x.dtype)

@@ -9,6 +9,7 @@ changed.
 import collections
 import hashlib
 import json
+import urllib.parse
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -38,7 +39,7 @@ def write(path: Path, tree: Mapping[str, Any]) -> None:
             if node.nbytes > BLOCK_BYTES:
                 blocks = list(_write_blocks(path.parent / "blocks", np.asarray(node)))
                 return {"blocks": blocks, "shape": node.shape, "dtype": node.dtype.str}
-            member = f"{name.lstrip('/')}.npy"
+            member = f"{urllib.parse.quote(name.lstrip('/'))}.npy"
             if member in archive.NameToInfo:
                 member = f"{len(archive.filelist)}.npy"
             with archive.open(member, "w") as stream:

@@ -1,0 +1,61 @@
+"""Prioritised experience replay (Schaul et al. 2016), in its proportional form."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from rlzoo.buffers.replay import Replay
+from rlzoo.component import setting
+from rlzoo.errors import UsageError
+from rlzoo.feed import Feed, FeedSpec
+from rlzoo.maths import sum_tree
+from rlzoo.maths.annealing import Annealed, anneal
+from rlzoo.maths.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class PrioritizedReplay(Replay):
+    """Replay that draws a transition in proportion to (|TD error| + 1e-6) ** alpha.
+
+    The errors are the algorithm's output `td_error`. New transitions get the largest priority so
+    far. A sample's `weight` is (N * probability) ** -beta, over the largest in its batch.
+    """
+
+    alpha: float = setting(0.5, "How much priorities count. 0 is uniform.", at_least=0, at_most=1)
+    beta: Annealed = setting(
+        {0.0: 0.4, 1.0: 1.0}, "How far the weights undo the bias.", at_least=0, at_most=1
+    )
+
+    def init(self, spec: FeedSpec) -> Tree:
+        storage = super().init(spec)
+        rows, envs = storage["steps"]["reward"].shape[:2]
+        return {**storage, "priorities": sum_tree.init(rows * envs), "largest": tf.ones([])}
+
+    def add(self, storage: Tree, rollout: Feed) -> Tree:
+        envs = rollout["reward"].shape[1]
+        rows = self._next_rows(storage, rollout)
+        index = tf.reshape(rows[:, None] * envs + tf.range(envs, dtype=tf.int64), [-1])
+        priorities = sum_tree.put(
+            storage["priorities"], index, tf.fill(index.shape, storage["largest"])
+        )
+        return {**super().add(storage, rollout), "priorities": priorities}
+
+    def update(self, storage: Tree, sample: Feed, outputs: Feed) -> Tree:
+        if "td_error" not in outputs or outputs["td_error"].shape != sample["index"].shape:
+            raise UsageError(
+                "PrioritizedReplay needs the output 'td_error' from the algorithm, one number for "
+                "each sample. Without that, use @Replay()."
+            )
+        priority = (tf.abs(outputs["td_error"]) + 1e-6) ** self.alpha
+        return {
+            **storage,
+            "priorities": sum_tree.put(storage["priorities"], sample["index"], priority),
+            "largest": tf.maximum(storage["largest"], tf.reduce_max(priority)),
+        }
+
+    def _draw(
+        self, storage: Tree, key: tf.Tensor, size: int, progress: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        index = sum_tree.draw(storage["priorities"], key, size)
+        priority = sum_tree.get(storage["priorities"], index)
+        return index, (tf.reduce_min(priority) / priority) ** anneal(self.beta, progress)

@@ -1,0 +1,116 @@
+"""What algorithms that learn from replay have in common: a schedule, a feed and a warm-up."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium.spaces import Box, Space
+
+from rlzoo.algorithm import Algorithm
+from rlzoo.buffers import Buffer, OnPolicy, Replay
+from rlzoo.component import setting
+from rlzoo.errors import UsageError
+from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec, transition_spec
+from rlzoo.maths.annealing import Annealed
+from rlzoo.maths.random import Noise
+from rlzoo.maths.trees import Tree
+from rlzoo.networks import Features
+from rlzoo.samplers import Rollouts, Sampler
+from rlzoo.schedule import Collect, Phase, Steps, Update
+from rlzoo.spaces import Spaces, choices, is_bounded
+
+
+@dataclasses.dataclass(frozen=True)
+class OffPolicy(Algorithm):
+    """Fills a replay buffer with uniform actions, then alternates short rollouts and updates.
+
+    A subclass keeps `self.features.init()` under the key `observations` of its state.
+    """
+
+    sampler: Sampler = setting(Rollouts(num_envs=1, steps=8), "Collects experience.")
+    buffer: Buffer = setting(Replay(), "Keeps it, and gives batches of it.")
+    learning_rate: Annealed = setting(1e-3, "Adam's step size.", at_least=0)
+    batch_size: int = setting(256, "Transitions in one update.", at_least=1, at_most=2**20)
+    updates_per_step: float = setting(
+        1.0, "Updates for each environment step.", above=0, at_most=10_000
+    )
+    warmup_steps: int = setting(1_000, "Steps of uniform actions before learning.", at_least=0)
+    normalize_observations: bool = setting(False, "Standardise Boxes by running moments.")
+
+    @property
+    def features(self) -> Features:
+        return Features(self.spaces.observation, self.normalize_observations)
+
+    def with_spaces(self, spaces: Spaces) -> Any:
+        fitted = super().with_spaces(spaces)
+        if isinstance(spaces.action, Box):
+            for index in np.argwhere(~np.logical_and(*is_bounded(spaces.action))).tolist():
+                raise UsageError(
+                    f"{self.gin_name()} needs bounded actions, and dimension {index} of "
+                    f"{spaces.action} lacks a bound. Give the space the bounds that make sense."
+                )
+        return fitted
+
+    def schedule(self) -> list[Phase]:
+        buffers, observing = [self.buffer], []
+        if self.normalize_observations:
+            # The moments see each step once, as it arrives. Replay keeps raw observations.
+            buffers.append(OnPolicy())
+            spec = batch_spec({"observation": self.spaces.observation_spec}, axes=2)
+            observing.append(Update(buffers[-1], method="observe", feed_spec=spec))
+        warmup = Collect(self.sampler, buffers, UniformPolicy(self.spaces.action))
+        return [
+            Phase([warmup, *observing], until=Steps(self.warmup_steps)),
+            Phase([Collect(self.sampler, buffers), *observing, *self.updates()]),
+        ]
+
+    def updates(self) -> list[Update]:
+        """The stages that follow each rollout once the warm-up is over."""
+        return [Update(self.buffer, self.batch_size, per_step=self.updates_per_step)]
+
+    def feed_spec(self) -> FeedSpec:
+        spec = {**transition_spec(self.spaces), "discount": FLOAT, "weight": FLOAT}
+        del spec["truncated"]
+        return batch_spec(spec)
+
+    def observe(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        moments = self.features.update(state["observations"], feed["observation"])
+        return {**state, "observations": moments}, {}
+
+    def encode(self, state: Tree, feed: Feed) -> tuple[tf.Tensor, tf.Tensor]:
+        """The features of a feed's observations and of its next ones, by today's moments."""
+        normalizer = self.features.normalizer(state["observations"])
+        before, after = (
+            self.features(feed[k], normalizer) for k in ("observation", "next_observation")
+        )
+        return before, after
+
+
+def bootstrapped(feed: Feed, next_values: tf.Tensor) -> tf.Tensor:
+    """The target r + discount * V', with nothing after a termination."""
+    return feed["reward"] + tf.where(feed["terminated"], 0.0, feed["discount"] * next_values)
+
+
+@dataclasses.dataclass(frozen=True)
+class UniformPolicy:
+    """Takes every action of a Box or a Discrete space with equal chance."""
+
+    space: Space[Any]
+
+    def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
+        return ()
+
+    def noise_spec(self) -> Tree:
+        size = np.prod(self.space.shape) if isinstance(self.space, Box) else choices(self.space)[0]
+        return Noise("uniform", (int(size),))
+
+    def initial_carry(self) -> Tree:
+        return ()
+
+    def act(
+        self, params: Tree, observation: Tree, carry: Tree, noise: Tree
+    ) -> tuple[Tree, Tree, Feed]:
+        if isinstance(self.space, Box):
+            return 2.0 * noise - 1.0, carry, {}
+        return tf.argmax(noise, axis=-1, output_type=tf.int32), carry, {}
