@@ -2,9 +2,9 @@
 
     python benchmarks/speed.py --peers PEERS_VENV/bin/python [CASE ...]
 
-Speed is taken between two moments of one run, at its end and a fifth of the way in (but after any
-warm-up), which leaves out start-up. Start-up is the time that the run took beyond its steps at that speed. Each library
-is tried with one thread and with two, and the better setting is run three times, taking turns with
+Speed is taken between two moments of one run: a fifth of the way in (but after any warm-up), and
+its end. Start-up is the time that the run took beyond its steps at that speed. Each library is
+tried with one thread and with two, and the better setting is run three times, taking turns with
 the other libraries. Run nothing else meanwhile.
 """
 

@@ -50,7 +50,7 @@ def output_spec(function: Callable[..., Tree], *input_spec: Tree) -> Tree:
 
 
 class Slot:
-    """One tree of state in variables. Small leaves are packed together, large ones change in place."""
+    """A tree of state in variables. Small leaves are packed, and large ones change in place."""
 
     def __init__(self, name: str, tree: Tree) -> None:
         tree = tf.nest.map_structure(tf.convert_to_tensor, tree)

@@ -1,7 +1,6 @@
 """Components: frozen dataclasses whose fields are checked settings that gin can bind."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import operator
@@ -67,8 +66,9 @@ class Component:
         return {f.name: f for f in fields if f.init and f.metadata.get("setting", True)}
 
     def __post_init__(self) -> None:
+        kinds = setting_types(type(self))
         for name, field in self.settings().items():
-            value, kind = getattr(self, name), setting_types(type(self))[name]
+            value, kind = getattr(self, name), kinds[name]
             label = f"{self.gin_name()}.{name}"
             try:
                 value = _convert(value, kind)
@@ -89,7 +89,6 @@ class Component:
             object.__setattr__(self, name, value)
 
 
-@functools.cache
 def setting_types(kind: type) -> dict[str, Any]:
     return typing.get_type_hints(kind, include_extras=True)
 

@@ -40,7 +40,7 @@ class Iteration:
 
 
 class Collecting:
-    """A `Collect` stage. It is made in two steps, because a buffer's form depends on all of them."""
+    """A `Collect` stage. It is made in two steps, as buffers depend on all such stages."""
 
     def __init__(
         self,
@@ -144,7 +144,7 @@ class Updating:
         iteration.log({name: [value] for name, value in zip(self._logged, values, strict=False)})
 
     def _traced(self, clock: tf.Tensor) -> tf.Tensor:
-        """Returns the mean of each scalar output, and last a number that is finite if the state is."""
+        """The mean of each scalar output, then a number that is finite if the state is."""
         stage, storage = self._stage, self._storage
         key, progress, repeats = _read_clock(clock)
 

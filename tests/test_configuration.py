@@ -113,13 +113,28 @@ def test_one_binding_swaps_a_buffer_and_keeps_its_settings():
 
 
 def test_scopes_macros_and_blocks():
-    text = "WIDTH = 5\nWIDTH = 9\ntrain.algorithm = 'ppo'\nPPO:\n  value_network = @wide/MLP()\n  gamma = 0.5\nwide/MLP.hidden = (%WIDTH,)\nMLP.hidden = (2,)"
+    text = (
+        "WIDTH = 5\n"
+        "WIDTH = 9\n"
+        "train.algorithm = 'ppo'\n"
+        "PPO:\n"
+        "  value_network = @wide/MLP()\n"
+        "  gamma = 0.5\n"
+        "wide/MLP.hidden = (%WIDTH,)\n"
+        "MLP.hidden = (2,)\n"
+    )
     ppo = build(text)[0].algorithm
     assert (ppo.policy_network.hidden, ppo.value_network.hidden, ppo.gamma) == ((2,), (9,), 0.5)
 
 
 def test_what_only_an_overridden_binding_needed_is_not_held_against_it():
-    text = "RATE = 0.1\ntrain.algorithm = 'ppo'\nPPO.gamma = %RATE\ntrain.wrappers = [@TimeLimit]\nTimeLimit.max_episode_steps = 1"
+    text = (
+        "RATE = 0.1\n"
+        "train.algorithm = 'ppo'\n"
+        "PPO.gamma = %RATE\n"
+        "train.wrappers = [@TimeLimit]\n"
+        "TimeLimit.max_episode_steps = 1\n"
+    )
     assert build(text, "PPO.gamma = 0.5", "train.wrappers = []")[0].algorithm.gamma == 0.5
 
 
@@ -128,8 +143,10 @@ def test_arguments_and_wrappers_outlive_a_change_of_environment_and_are_saved():
         "import toys\n\ndef make(**kwargs):\n    return toys.Counter(**kwargs)\n"
     )
     text = (
-        PROBE
-        + "train.env_kwargs = {'length': 9, 'reward': 5}\ntrain.wrappers = [@TimeLimit, @ClipReward]\nTimeLimit.max_episode_steps = 3\nClipReward.max_reward = 2"
+        PROBE + "train.env_kwargs = {'length': 9, 'reward': 5}\n"
+        "train.wrappers = [@TimeLimit, @ClipReward]\n"
+        "TimeLimit.max_episode_steps = 3\n"
+        "ClipReward.max_reward = 2\n"
     )
     run = rlzoo.train(gin_param=text, env="my_envs:make")
     assert run.metrics["episode/return"] == rlzoo.evaluate(run).mean_return == 6

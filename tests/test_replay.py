@@ -22,7 +22,7 @@ both_kinds = pytest.mark.parametrize("kind", [Replay, PrioritizedReplay])
 
 
 def filled(buffer, rewards, terminated=None, truncated=None, rollout_length=1):
-    """Storage for [time, env] rewards. A step's observation is its reward, and its next is minus that."""
+    """Storage for [time, env] rewards. A step observes its reward, and next minus that."""
     rewards = np.float32(rewards).reshape(len(rewards), -1)
     terminated, truncated = (
         np.zeros(rewards.shape, bool) if flags is None else np.reshape(flags, rewards.shape) > 0

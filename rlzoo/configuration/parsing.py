@@ -112,7 +112,8 @@ class Statements:
         for statement in statements:
             line = statement.location.line_num
             if isinstance(statement, config_parser.BindingStatement):
-                self.bindings.append(Binding(*statement[:4], at(line)))
+                scope, selector, field, value, _ = statement
+                self.bindings.append(Binding(scope, selector, field, value, at(line)))
             elif isinstance(statement, config_parser.ImportStatement):
                 self.imports[statement.module] = at(line)
             elif isinstance(statement, config_parser.IncludeStatement):

@@ -61,7 +61,7 @@ def convert_space(space: Any) -> Any:
     if "MultiBinary" in kinds:
         return spaces.MultiBinary(space.n)
     if kinds & {"Dict", "Tuple"}:
-        named = space.spaces if "Dict" in kinds else dict(enumerate(space.spaces))
+        named: Any = space.spaces if "Dict" in kinds else dict(enumerate(space.spaces))
         parts = {key: convert_space(part) for key, part in named.items()}
         if all(isinstance(part, spaces.Space) for part in parts.values()):
             return spaces.Dict(parts) if "Dict" in kinds else spaces.Tuple(parts.values())

@@ -49,7 +49,7 @@ class ObservationReader:
         return arrays
 
     def first_fault(self, leaves: Sequence[np.ndarray]) -> tuple[tuple[int, ...], str] | None:
-        """The leading index of the first value that is not finite or not a valid choice, and why."""
+        """The leading index of the first value that is not finite or is out of range, and why."""
         for (path, space), leaf in zip(self._spaces.items(), leaves, strict=True):
             if isinstance(space, Box):
                 good, problem = np.isfinite(leaf), "which is not finite"

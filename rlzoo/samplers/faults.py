@@ -15,7 +15,7 @@ def check_rollout(
     next_observations: Sequence[np.ndarray],
     step: int,
 ) -> None:
-    """Raises for the earliest bad value in [time, env, ...] arrays that start at run step `step`."""
+    """Raises for the earliest bad value in [time, env, ...] arrays that begin at `step`."""
     faults = []
     if fault := reader.first_fault(observations):
         faults.append((fault[0], f"began with {fault[1]}"))

@@ -65,7 +65,7 @@ class PythonCollector(Collector):
         observation, infos = copies.observation, _InfoValues(self._world.log_info)
         rewards = np.zeros((steps, count))
         terminated, truncated = np.zeros((2, steps, count), bool)
-        rows = []
+        rows: list[tuple[np.ndarray, ...]] = []
 
         for time, noise_row in enumerate(zip(*noise, strict=True) if noise else [()] * steps):
             outputs = act([*observation, *carry, *noise_row])
@@ -124,7 +124,7 @@ class PythonCollector(Collector):
         rewards: np.ndarray,
         action: np.ndarray,
     ) -> None:
-        """Raises for an action that is not finite: against its cause, if the environment gave one."""
+        """Raises for an action that is not finite, naming the environment if that caused it."""
         size, time = len(observation), len(rows)
         rows = [row[: 2 * size] for row in rows] + [(*observation, *observation)]
         columns = [np.array(column) for column in zip(*rows, strict=True)]
