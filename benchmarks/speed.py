@@ -3,9 +3,9 @@
     python benchmarks/speed.py --peers PEERS_VENV/bin/python [CASE ...]
 
 Speed is taken between two moments of one run: a fifth of the way in (but after any warm-up), and
-its end. Start-up is the time that the run took beyond its steps at that speed. Each library is
-tried with one thread and with two, and the better setting is run three times, taking turns with
-the other libraries. Run nothing else meanwhile.
+its end. Start-up is the time that the run took beyond its learning steps at that speed. Each
+library is tried with one thread and with two, and the better setting is run three times, taking
+turns with the other libraries. Run nothing else meanwhile.
 """
 
 import argparse
@@ -28,8 +28,9 @@ PEERS = {
     "sac_halfcheetah": {"stable_baselines3": 2_000, "sbx": 2_000},
     "dqn_cartpole": {"stable_baselines3": 15_000, "sbx": 25_000},
 }
-
-WARM_UP_STEPS = 1_200
+WARM_UP_STEPS = {"sac_halfcheetah": 1_000, "dqn_cartpole": 1_000}
+# Some libraries compile at their first update, which must lie before the first moment.
+SETTLING_STEPS = 200
 
 Marks = list[tuple[int, float]]
 
@@ -75,11 +76,12 @@ def measure(
             run(command, threads, pin=library != "stable_baselines3").splitlines()[-1]
         )
     last_step, end = marks[-1]
-    warm = [mark for mark in marks[:-1] if mark[0] >= max(last_step / 5, WARM_UP_STEPS)]
+    warm_up = WARM_UP_STEPS.get(case, 0)
+    warm = [mark for mark in marks[:-1] if mark[0] >= max(last_step / 5, warm_up + SETTLING_STEPS)]
     first_step, start = (warm or marks)[0]
     speed = (last_step - first_step) / (end - start)
     print(f"{case}, {library}, {threads} threads: {speed:,.0f} steps/s", file=sys.stderr)
-    return speed, end - launched - last_step / speed
+    return speed, end - launched - (last_step - warm_up) / speed
 
 
 def main() -> None:
