@@ -6,6 +6,7 @@ Names are imported when first used, because TensorFlow takes seconds to load.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from rlzoo import runtime
 from rlzoo.errors import RunError, UsageError
 from rlzoo.registry import register
 
@@ -51,6 +52,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'rlzoo' has no attribute '{name}'")
+    runtime.import_tensorflow()
     return getattr(importlib.import_module(f"rlzoo.{_HOMES[name]}"), name)
 
 

@@ -15,7 +15,7 @@ from rlzoo.configuration.building import Builder
 from rlzoo.configuration.names import Missing, isolated_gin
 from rlzoo.configuration.parsing import Binding, Statements
 from rlzoo.configuration.writing import resolved_text, value_text
-from rlzoo.environments.making import as_python
+from rlzoo.environments.making import as_python, env_name
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import Evaluation, run_episodes
 from rlzoo.experiment import Experiment
@@ -76,31 +76,25 @@ def resume(run_dir: PathLike, total_steps: int | None = None, **settings: Any) -
             hold, such as `env=lambda: ...`.
     """
     folder, statements = _open(run_dir)
-    checkpoints = Checkpoints(folder.checkpoints)
-    settings = {**settings, "total_steps": total_steps}
-    with folder.locked(), _configured(statements, settings) as (experiment, _):
-        if any(isinstance(callback, Missing) for callback in experiment.callbacks):
-            _log.warning("Going on without the callbacks that could not be saved with the run.")
-            kept = [call for call in experiment.callbacks if not isinstance(call, Missing)]
-            experiment = dataclasses.replace(experiment, callbacks=tuple(kept))
-        # A run that was killed before its first checkpoint has no rows either.
-        has_rows = folder.metrics.exists() and folder.metrics.read_bytes().count(b"\n") > 1
-        snapshot = checkpoints.load_training() if has_rows or checkpoints.paths() else None
-        runtime.use_threads(experiment.threads)
-        with contextlib.closing(experiment.make_trainer()) as trainer:
-            trainer.start(snapshot)
-            if snapshot:
-                del snapshot["tensors"]
-            if not trainer.finished:
+    with folder.locked():
+        summary = folder.read_summary()
+        if summary and (total_steps or 0) <= summary["step"]:
+            _log.info(f"{folder.path} is finished, at step {summary['step']:,}.")
+            return Result(folder.path, summary["step"], True, summary["metrics"])
+        with _configured(statements, {**settings, "total_steps": total_steps}) as (saved, builder):
+            experiment = _without_missing_callbacks(saved)
+            runtime.use_threads(experiment.threads)
+            with contextlib.closing(experiment.make_trainer()) as trainer:
+                builder.refuse_unknown()
+                snapshot = _last_snapshot(folder)
+                trainer.start(snapshot)
                 folder.summary.unlink(missing_ok=True)
                 if total_steps is not None:
+                    if total_steps < trainer.position.step:
+                        step = trainer.position.step
+                        raise UsageError(f"The run is at step {step:,}, past that total.")
                     _save_total(folder, experiment.total_steps)
-            elif folder.summary.exists():
-                _log.info(f"{folder.path} has already reached {experiment.total_steps:,} steps.")
-                return Result.of(folder, trainer, snapshot["logs"]["rows"] if snapshot else [])
-            elif total_steps is not None and total_steps < trainer.position.step:
-                raise UsageError(f"The run is at step {trainer.position.step:,}, past that total.")
-            return Supervisor(experiment, trainer, folder, snapshot).run()
+                return Supervisor(experiment, trainer, folder, snapshot).run()
 
 
 def evaluate(
@@ -111,6 +105,7 @@ def evaluate(
     seed: int = 0,
     checkpoint: str = "last",
     stochastic: bool = False,
+    **settings: Any,
 ) -> Evaluation:
     """Scores a run's policy on episodes that training never saw. The same call repeats them.
 
@@ -121,15 +116,19 @@ def evaluate(
         seed: Chooses the episodes.
         checkpoint: "last", or "best" for the one that did best in periodic evaluation.
         stochastic: Samples actions as in training, and does not take the greedy one.
+        **settings: Other fields of `train` for this call alone, such as `env_kwargs`.
     """
     if episodes < 1:
         raise UsageError(f"The number of episodes must be at least 1, not {episodes}.")
     folder, statements = _open(run_dir)
-    with _configured(statements, {"env": env}, skip=["callbacks"]) as (experiment, _):
+    settings = {**settings, "env": env}
+    with _configured(statements, settings, skip=["callbacks"]) as (experiment, builder):
+        runtime.use_threads(experiment.threads)
         policy, spaces = _load(folder, experiment, checkpoint, stochastic)
         with contextlib.closing(as_python(experiment.make_env())) as made:
+            builder.refuse_unknown()
             given = Spaces(made.observation_space, made.action_space)
-            if given.observation_spec != spaces.observation_spec or given.action != spaces.action:
+            if not spaces.accepts(given):
                 raise UsageError(f"The policy was trained for {spaces}, and cannot act in {given}.")
             seeds = (episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes))
             evaluation = run_episodes(policy, made, seeds, experiment.eval_max_steps)
@@ -179,10 +178,26 @@ def _load(
     saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
     if experiment.algorithm is None:
         raise UsageError(f"{folder.resolved} names no algorithm.")
+    if not folder.summary.exists():
+        _log.warning(f"{folder.path} is unfinished. This policy is from step {saved['step']:,}.")
     spaces = unpack_spaces(saved["spaces"])
     algorithm = experiment.algorithm.with_spaces(spaces)
     params, compile = saved["params"], experiment.compile
     return TrainedPolicy(algorithm, spaces, params, stochastic=stochastic, compile=compile), spaces
+
+
+def _without_missing_callbacks(experiment: Experiment) -> Experiment:
+    kept = tuple(call for call in experiment.callbacks if not isinstance(call, Missing))
+    if len(kept) < len(experiment.callbacks):
+        _log.warning("Going on without the callbacks that could not be saved with the run.")
+    return dataclasses.replace(experiment, callbacks=kept)
+
+
+def _last_snapshot(folder: RunFolder) -> Any:
+    """None for a run that was killed before its first checkpoint, which has no rows either."""
+    checkpoints = Checkpoints(folder.checkpoints)
+    has_rows = folder.metrics.exists() and folder.metrics.read_bytes().count(b"\n") > 1
+    return checkpoints.load_training() if has_rows or checkpoints.paths() else None
 
 
 def _save_total(folder: RunFolder, total_steps: int) -> None:
@@ -195,7 +210,7 @@ def _save_total(folder: RunFolder, total_steps: int) -> None:
 
 
 def _new_run_dir(experiment: Experiment) -> Path:
-    env = experiment.env if isinstance(experiment.env, str) else "env"
+    env = env_name(experiment.env)
     name = f"{type(experiment.algorithm).__name__}_{env.rpartition(':')[2]}_seed{experiment.seed}"
     name = re.sub(r"[^\w.-]", "_", name).lower()
     for attempt in itertools.count(1):

@@ -1,11 +1,16 @@
 """Where pure functions meet variables: the store of a run's state, and compiled calls over it."""
 
 import collections
+import copy
+import functools
+import hashlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from rlzoo.errors import UsageError
 from rlzoo.maths import trees
@@ -13,6 +18,9 @@ from rlzoo.maths.trees import Tree
 
 # A call pays about 10 microseconds for each variable, and a copy for each packed element.
 _LARGEST_PACKED = 8_192
+_RESTORED_AT_ONCE = 2**22
+
+_names_by_digest: dict[str, bytes] = {}
 
 
 def compile_function(
@@ -31,17 +39,42 @@ def compile_function(
     traced = tf.function(flat_function, jit_compile=True, autograph=False)
     concrete = traced.get_concrete_function(*tf.nest.flatten(input_spec))
     # The concrete function's own call spends 120 microseconds matching its arguments again.
-    call_flat, captured = concrete.inference_fn.call_flat, concrete.captured_inputs
+    call, captured = context.context().call_function, concrete.captured_inputs
+    name = functools.cache(lambda: _shared_name(concrete.inference_fn.name))
 
     def run(leaves: Sequence[Any]) -> list[np.ndarray]:
         tensors = [tf.constant(leaf) for leaf in leaves]
         if compile:
-            outputs = call_flat(*tensors, *captured) or []
+            outputs = call(name(), [*tensors, *captured], len(concrete.outputs)) or []
         else:
             outputs = tf.nest.flatten(flat_function(*tensors))
         return [output.numpy() for output in outputs]
 
     return run, trees.spec_of(concrete.structured_outputs)
+
+
+def _shared_name(name: bytes) -> bytes:
+    """The name of the first function of this process that had the same graph.
+
+    XLA keeps what it compiles under a name for good. Sharing names keeps memory flat from run to
+    run, and spares the next seed its compilation.
+    """
+    definitions = []
+
+    def digest(name: str | bytes) -> str:
+        definitions.append(context.context().get_function_def(name))
+        graph = copy.deepcopy(definitions[-1])
+        for value in (value for node in graph.node_def for value in node.attr.values()):
+            for called in [value.func] if value.HasField("func") else value.list.func:
+                called.name = digest(called.name)
+        # A function's name has a serial number, and turns up in the names of its arguments.
+        return hashlib.sha256(str(graph).replace(graph.signature.name, "").encode()).hexdigest()
+
+    if (key := digest(name)) not in _names_by_digest:
+        # Adding them once more makes them outlive their Python objects, which hold variables.
+        for definition in definitions:
+            context.context().add_function_def(definition)
+    return _names_by_digest.setdefault(key, name)
 
 
 def output_spec(function: Callable[..., Tree], *input_spec: Tree) -> Tree:
@@ -88,6 +121,17 @@ class Slot:
             if any(leaves[index] is not before[index] for index in group):
                 variable.assign(_pack([leaves[index] for index in group]), read_value=False)
 
+    def restore(self, saved: Tree) -> None:
+        """Like `write`, but a leaf that is still on the disk is read in slices, to spare memory."""
+        self.check(saved)
+        leaves = tf.nest.flatten(saved)
+        for group, variable in zip(self._groups, self._variables, strict=True):
+            parts = [leaves[index] for index in group]
+            if all(isinstance(part, np.ndarray | np.generic) for part in parts):
+                variable.assign(_pack(parts), read_value=False)
+            else:
+                _fill(variable, *parts)
+
     def arrays(self) -> Tree:
         """The state as NumPy views. While one is held, an update has to copy that variable."""
         return tf.nest.map_structure(np.asarray, self.read())
@@ -110,6 +154,22 @@ class Slot:
                     f"The state '{self.name}/{path}' starts as {held.get(path, 'absent')}, but "
                     f"is now given as {given.get(path, 'absent')}. Its form must stay the same."
                 )
+
+
+def _fill(variable: tf.Variable, source: Any) -> None:
+    length, *rest = variable.shape
+    rows = min(max(_RESTORED_AT_ONCE // math.prod(rest), 1), length)
+
+    def put(start: tf.Tensor, part: tf.Tensor) -> Tree:
+        # Only XLA does this in place and leaves later reads of the variable free of copies.
+        indices = start + tf.range(rows, dtype=tf.int64)[:, None]
+        variable.assign(tf.tensor_scatter_nd_update(variable, indices, part), read_value=False)
+        return ()
+
+    spec = [tf.TensorSpec([], tf.int64), tf.TensorSpec([rows, *rest], variable.dtype)]
+    run, _ = compile_function(put, spec, compile=True)
+    for start in (*range(0, length - rows, rows), length - rows):
+        run([np.int64(start), source[start : start + rows]])
 
 
 def _pack(leaves: list[tf.Tensor]) -> tf.Tensor:

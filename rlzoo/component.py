@@ -1,6 +1,7 @@
 """Components: frozen dataclasses whose fields are checked settings that gin can bind."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 import operator
@@ -47,13 +48,15 @@ def setting(
 class Component:
     """Anything that gin builds: algorithms, samplers, buffers, networks.
 
-    A subclass is known to gin by its class name as soon as it is defined.
+    A subclass is known to gin by its class name as soon as it is defined, unless one of rlzoo's
+    own has that name.
     """
 
     kinds: ClassVar[dict[str, type["Component"]]] = {}
 
     def __init_subclass__(cls) -> None:
-        Component.kinds[cls.gin_name()] = cls
+        if is_built_in(cls) or not is_built_in(Component.kinds.get(cls.gin_name())):
+            Component.kinds[cls.gin_name()] = cls
 
     @classmethod
     def gin_name(cls) -> str:
@@ -62,6 +65,14 @@ class Component:
     @classmethod
     def settings(cls) -> dict[str, dataclasses.Field[Any]]:
         """The fields that gin can bind, by name."""
+        for base in cls.__mro__:
+            declared = inspect.get_annotations(base).values() if issubclass(base, Component) else ()
+            has_fields = any("ClassVar" not in str(kind) for kind in declared)
+            if has_fields and "__dataclass_fields__" not in vars(base):
+                raise UsageError(
+                    f"{base.__name__} declares fields but is no dataclass: put "
+                    "@dataclasses.dataclass(frozen=True) directly above the class."
+                )
         fields = dataclasses.fields(cls)
         return {f.name: f for f in fields if f.init and f.metadata.get("setting", True)}
 
@@ -87,6 +98,10 @@ class Component:
                 message = f"{label} must be {describe_bounds(field)}, not {value!r}."
                 raise SettingError(message, name)
             object.__setattr__(self, name, value)
+
+
+def is_built_in(kind: type | None) -> bool:
+    return kind is not None and kind.__module__.partition(".")[0] == "rlzoo"
 
 
 def setting_types(kind: type) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 
 import numpy as np
 
@@ -22,14 +22,25 @@ class Evaluation:
     cut_off: int
 
 
+class Interrupted(Exception):
+    """The episodes were given up."""
+
+
 def run_episodes(
-    policy: TrainedPolicy, env: Env, seeds: Iterable[int], max_steps: int
+    policy: TrainedPolicy,
+    env: Env,
+    seeds: Iterable[int],
+    max_steps: int,
+    signals: Sized = (),
 ) -> Evaluation:
+    """Raises `Interrupted` as soon as `signals` holds anything."""
     returns, lengths, cut_off = [], [], 0
     for episode, seed in enumerate(seeds):
         policy.reset(seed)
         observation, total, length, done = first_observation(env, seed), 0.0, 0, False
         while not done and length < max_steps:
+            if signals:
+                raise Interrupted
             try:
                 action = policy(observation)
             except BadObservation as error:

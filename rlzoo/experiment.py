@@ -9,7 +9,7 @@ from rlzoo import registry
 from rlzoo.algorithm import Algorithm
 from rlzoo.compiled import CompiledEnv
 from rlzoo.component import Component, setting
-from rlzoo.environments.making import Env, make_env
+from rlzoo.environments.making import Env, make_env, warn_of_unsaved_statistics
 from rlzoo.errors import UsageError
 from rlzoo.samplers.sampler import World
 from rlzoo.spaces import Spaces
@@ -59,6 +59,7 @@ class Experiment(Component):
             raise UsageError("No algorithm is given. Pass --algorithm, or bind train.algorithm.")
         example = self.make_env()
         try:
+            warn_of_unsaved_statistics(example)
             spaces = Spaces(example.observation_space, example.action_space)
             world = World(self.make_env, example, spaces, self.seed, self.compile, self.log_info)
             return Trainer(_fitted(self.algorithm, spaces), world, self.total_steps)

@@ -16,10 +16,15 @@ def import_module(name: str) -> ModuleType:
         sys.path.append(os.getcwd())
     if not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"'{name}' is not the name of a Python module.")
+    if name.split(".")[:2] == ["gin", "tf"]:
+        raise UsageError(f"{name} does not work with this TensorFlow, and rlzoo does not need it.")
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         missing = error.name or name
+        parent, _, last = missing.rpartition(".")
+        if hasattr(sys.modules.get(parent), last):
+            raise UsageError(f"'{missing}' is not a module. Import '{parent}'.") from None
         subject = f"'{name}'" if missing == name else f"'{missing}', which '{name}' needs,"
         raise UsageError(
             f"The module {subject} is neither installed nor in the current folder."

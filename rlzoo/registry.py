@@ -30,11 +30,6 @@ def register(name: str) -> Callable[[_Class], _Class]:
         raise UsageError('register needs a name: write @rlzoo.register("name").')
 
     def decorate(cls: _Class) -> _Class:
-        if "__dataclass_fields__" not in vars(cls) and vars(cls).get("__annotations__"):
-            raise UsageError(
-                f"{cls.__name__} declares fields but is no dataclass: put "
-                "@dataclasses.dataclass(frozen=True) below @rlzoo.register."
-            )
         # The same class may come twice, from a module that is imported again.
         earlier = _registered.get(name, cls)
         if _target(earlier) != _target(cls):

@@ -52,6 +52,15 @@ class Spaces:
         """The shapes and types of one action, in the policy's units."""
         return tf.nest.map_structure(_action_spec, structure(self.action))
 
+    def accepts(self, other: "Spaces") -> bool:
+        """Whether a policy for these spaces can act in others. Observed bounds may differ."""
+        if self.action != other.action or self.observation_spec != other.observation_spec:
+            return False
+        parts = (tf.nest.flatten(structure(spaces.observation)) for spaces in (self, other))
+        return all(
+            isinstance(ours, Box) or ours == theirs for ours, theirs in zip(*parts, strict=True)
+        )
+
     def to_environment(self, action: Tree) -> Tree:
         """Maps a batch of actions from the policy's units to the action space's own."""
         return tf.nest.map_structure(_to_environment, structure(self.action), action)

@@ -167,7 +167,7 @@ class Updating:
         self._logged = [f"train/{name}" for name in sorted(means)]
         leaves = zip(tf.nest.flatten(after[0]), tf.nest.flatten(before[0]), strict=True)
         changed = [new for new, old in leaves if new is not old and new.dtype.is_floating]
-        total = sum(tf.cast(tf.reduce_sum(leaf), tf.float32) for leaf in changed)
+        total = sum(tf.cast(0 * tf.reduce_sum(leaf), tf.float32) for leaf in changed)
         return tf.stack([*tf.nest.flatten(means), tf.cast(total, tf.float32)])
 
     def _draw(self, held: Tree, key: tf.Tensor, progress: tf.Tensor) -> tuple[Feed, Feed]:

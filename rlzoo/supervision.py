@@ -12,7 +12,7 @@ from typing import Any
 
 from rlzoo.environments.making import Env, as_python
 from rlzoo.errors import RunError
-from rlzoo.evaluation import run_episodes
+from rlzoo.evaluation import Interrupted, run_episodes
 from rlzoo.experiment import Experiment
 from rlzoo.maths.trees import Tree
 from rlzoo.policy import TrainedPolicy, pack_spaces
@@ -52,11 +52,6 @@ class Result:
     finished: bool
     metrics: dict[str, float]
 
-    @classmethod
-    def of(cls, folder: RunFolder, trainer: Trainer, rows: list[dict[str, float]]) -> "Result":
-        latest = {name: value for row in rows for name, value in row.items()}
-        return cls(folder.path, trainer.position.step, trainer.finished, latest)
-
     def __fspath__(self) -> str:
         return str(self.run_dir)
 
@@ -73,6 +68,8 @@ class Supervisor:
         self._evaluator: tuple[TrainedPolicy, Env] | None = None
         self._logs = Logs(folder, self._step, snapshot["logs"] if snapshot else None)
         self._saved_step, self._saved_at = self._step, time.monotonic()
+        self._due: list[str] = snapshot["due"] if snapshot else []
+        self._has_news = False
         if snapshot is None:
             self._save()
 
@@ -82,16 +79,15 @@ class Supervisor:
         _log.info(f"Training in {self._folder.path}. Acting runs on {'; '.join(trainer.backends)}.")
         with _caught_signals() as signals:
             try:
-                stopping = False
+                stopping = self._settle(progress, signals)
                 while not trainer.finished and not stopping:
-                    stopping = self._iterate(progress) or bool(signals)
+                    self._iterate(progress)
+                    stopping = self._settle(progress, signals)
                     waited = time.monotonic() - self._saved_at
-                    if (
-                        stopping
-                        or trainer.finished
-                        or waited >= self._experiment.checkpoint_seconds
-                    ):
+                    if waited >= self._experiment.checkpoint_seconds:
                         self._save()
+                if self._has_news:
+                    self._save()
             except RunError as error:
                 kept = f"The checkpoint of step {self._saved_step:,} is intact."
                 raise RunError(f"{error} {kept}") from error
@@ -108,29 +104,54 @@ class Supervisor:
     def _step(self) -> int:
         return self._trainer.position.step
 
-    def _iterate(self, progress: Progress) -> bool:
-        """One iteration and what falls due with it. Tells whether a callback asked to stop."""
+    def _iterate(self, progress: Progress) -> None:
+        """Runs one iteration, and notes what falls due with it."""
         experiment, trainer = self._experiment, self._trainer
-        log_every = experiment.log_every or max(trainer.total_steps // 100, 1)
-        eval_every = experiment.eval_every or max(trainer.total_steps // 10, 1)
-        before = trainer.milestones(log_every), trainer.milestones(eval_every)
+        periods = {
+            "row": experiment.log_every or max(trainer.total_steps // 100, 1),
+            "evaluation": experiment.eval_every or max(trainer.total_steps // 10, 1),
+        }
+        before = {task: trainer.milestones(every) for task, every in periods.items()}
         self._logs.add(trainer.iterate().metrics)
         progress.advance(self._step)
-        finished = trainer.finished
-        evaluates = experiment.eval_every != 0 and (
-            finished or trainer.milestones(eval_every) != before[1]
-        )
+        self._has_news = True
+        self._due = [
+            task
+            for task, every in periods.items()
+            if trainer.finished or trainer.milestones(every) != before[task]
+        ]
+
+    def _settle(self, progress: Progress, signals: list[int]) -> bool:
+        """Does what is due, or leaves it for a resume if a signal comes. Tells whether to stop."""
+        evaluates = "evaluation" in self._due and self._experiment.eval_every != 0
+        if not evaluates and "row" not in self._due:
+            self._due = []
+            return bool(signals)
+        self._has_news = True
         if evaluates:
-            self._evaluate()
-        if not (evaluates or finished or trainer.milestones(log_every) != before[0]):
-            return False
+            try:
+                with self._saving_on_error():
+                    self._evaluate(signals)
+            except Interrupted:
+                return True
+        self._due = []
         event = Event(self._folder.path, self._step, self._logs.write_row(self._step))
         progress.note(event.metrics)
-        for callback in experiment.callbacks:
-            callback(event)
-        return event.stopped
+        with self._saving_on_error():
+            for callback in self._experiment.callbacks:
+                callback(event)
+        return event.stopped or bool(signals)
 
-    def _evaluate(self) -> None:
+    @contextlib.contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """For work between iterations, whose failure leaves the trainer's state whole."""
+        try:
+            yield
+        except Exception:
+            self._save()
+            raise
+
+    def _evaluate(self, signals: list[int]) -> None:
         experiment, trainer = self._experiment, self._trainer
         saved = self._policy()
         if self._evaluator is None:
@@ -144,14 +165,14 @@ class Supervisor:
             episode_seed(Purpose.PERIODIC_EVALUATION, experiment.seed, episode)
             for episode in range(experiment.eval_episodes)
         ]
-        evaluation = run_episodes(policy, env, seeds, experiment.eval_max_steps)
+        evaluation = run_episodes(policy, env, seeds, experiment.eval_max_steps, signals)
         metrics = {"eval/return": evaluation.returns, "eval/length": evaluation.lengths}
         if evaluation.cut_off:
             metrics["eval/cut_off"] = [evaluation.cut_off]
-        self._logs.add(metrics)  # type: ignore[arg-type]
         if self._best is None or evaluation.mean_return >= self._best["return"]:
-            self._best = {"step": self._step, "return": evaluation.mean_return}
             self._checkpoints.save_best(saved)
+            self._best = {"step": self._step, "return": evaluation.mean_return}
+        self._logs.add(metrics)  # type: ignore[arg-type]
 
     def _policy(self) -> dict[str, Any]:
         spaces = pack_spaces(self._trainer.world.spaces)
@@ -159,17 +180,22 @@ class Supervisor:
 
     def _save(self) -> None:
         training = {**self._trainer.snapshot(), "logs": self._logs.snapshot(), "best": self._best}
-        self._checkpoints.save(self._step, self._policy(), training)
+        self._checkpoints.save(self._step, self._policy(), {**training, "due": self._due})
+        self._has_news = False
         self._saved_step, self._saved_at = self._step, time.monotonic()
 
     def _conclude(self) -> Result:
-        result = Result.of(self._folder, self._trainer, self._logs.metrics.rows)
+        latest = {name: value for row in self._logs.metrics.rows for name, value in row.items()}
+        finished = self._trainer.finished and not self._due
+        result = Result(self._folder.path, self._step, finished, latest)
         if not result.finished:
             _log.info(f"Stopped at step {self._step:,}. Go on with: rlzoo resume {result.run_dir}")
             return result
         for key in self._experiment.log_info:
             if f"info/{key}" not in result.metrics:
                 _log.warning(f"train.log_info names '{key}', which no step's info held.")
+        if not self._trainer.position.phase_updates[-1]:
+            _log.warning("The run ended before its learning began. Is it all warm-up?")
         summary = {"step": self._step, "seconds": round(self._logs.seconds, 2), "best": self._best}
         self._folder.write_summary({**summary, "metrics": result.metrics})
         _log.info(

@@ -94,7 +94,7 @@ class Trainer:
                 if saved.keys() != self._slots.keys():
                     raise UsageError(f"It holds {sorted(saved)}, not {sorted(self._slots)}.")
                 for name, slot in self._slots.items():
-                    slot.write(saved[name])
+                    slot.restore(saved[name])
             except UsageError as error:
                 raise UsageError(
                     f"The checkpoint does not fit the configuration. {error}"

@@ -31,6 +31,12 @@ def misshapen_env():
     return env
 
 
+def fractional_env():
+    env = Counter()
+    env.observation_space, env.reset = Discrete(3), lambda seed: (1.7, {})
+    return env
+
+
 def not_an_env():
     return 3
 
@@ -54,6 +60,7 @@ def refused(outcome, message):
         ("train --algorithm ppo --env test_bad_input:text_env", "Text.*does not support.*Box"),
         ("train --algorithm ppo --env test_bad_input:dict_action_env", "PPO cannot act in.*Dict"),
         ("train --algorithm ppo --env test_bad_input:misshapen_env", r"shape \(1,\).*\(3,\)"),
+        ("train --algorithm ppo --env test_bad_input:fractional_env", "not a whole number"),
         ("train --algorithm td3 --env CartPole-v1", r"TD3.*Discrete\(2\).*Box.*dqn, ppo.*sac"),
         ("train --algorithm dqn --env Pendulum-v1", "DQN.*Box.*Discrete.*ppo.*sac, td3"),
         ("train --algorithm sac --env test_bad_input:half_bounded_env", r"dimension \[0\].*ppo"),
@@ -114,6 +121,14 @@ def test_bad_commands(command, arguments, message):
         ("train.wrappers = [@TimeLimit]", "max_episode_steps"),
         ("train.wrappers = [@TimeLimit()]", "Write @TimeLimit"),
         ("train.wrappers = [@TimeLimit]\nTimeLimit.steps = 1", "no field 'steps'"),
+        ("train.env_kwargs = {'max_episode_steps': 1e3}", "CartPole-v1 cannot take.*an integer"),
+        (
+            "train.wrappers = [@FrameStackObservation]\nFrameStackObservation.stack_size = 0",
+            "FrameStackObservation.*stack_size",
+        ),
+        ("import gin.tf.external_configurables", "does not need it"),
+        ("import toys as t", "Write `import toys`"),
+        ("from toys import Counter", "not a module. Import 'toys'"),
         ("import nowhere", "'nowhere' is neither installed"),
         ("Rollouts.steps = 1e8\nRollouts.num_envs = 6e4", "OnPolicy.*GB of memory"),
     ],

@@ -1,15 +1,15 @@
 """Runs the manual. A block whose first line is `# name.ext` is that file, and the rest are run."""
 
 import importlib
-import os
 import re
+import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import rlzoo
+from rlzoo import registry
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -19,16 +19,22 @@ def blocks(page):
     return re.findall(r"^```(sh|python|gin)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.stem)
-def test_the_examples_work(page):
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
+def test_the_examples_work(page, command, monkeypatch):
+    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
     for language, text in blocks(page):
         if name := re.match(r"# (\w+\.(py|gin))\n", text):
             Path(name[1]).write_text(text, "utf-8")
-            continue
-        runner = {"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}[language]
-        result = subprocess.run([*runner, text], env=env, capture_output=True, text=True)
-        assert result.returncode == 0, text + result.stdout + result.stderr
+            importlib.invalidate_caches()
+        elif language == "python":
+            exec(text, {"__name__": "__main__"})
+        else:
+            for program, *arguments in map(shlex.split, text.replace("\\\n", "").splitlines()):
+                if program == "rlzoo":
+                    status, output, errors = command(*arguments)
+                    assert status == 0, (arguments, output, errors)
+                else:
+                    subprocess.run([program, *arguments], check=True)
 
 
 def test_links_lead_somewhere():

@@ -12,6 +12,7 @@ from toys import Counter, Probe, assert_same_run, stop_at
 
 import rlzoo
 from rlzoo import registry
+from rlzoo.buffers import Replay
 from rlzoo.component import Component
 from rlzoo.samplers import Rollouts
 
@@ -88,12 +89,15 @@ def test_a_clash_names_both_owners(install):
         rlzoo.register("probe")(Counter)
 
 
-def test_a_forgotten_dataclass_decorator_is_caught():
-    with pytest.raises(rlzoo.UsageError, match="no dataclass"):
+@pytest.mark.parametrize("base", [Probe, Replay])
+def test_a_forgotten_dataclass_decorator_is_caught(base, monkeypatch):
+    monkeypatch.setattr(Component, "kinds", dict(Component.kinds))
 
-        @rlzoo.register("forgetful")
-        class Forgetful(Probe):
-            rate: float = 0.1
+    class Forgetful(base):
+        rate: float = 0.1
+
+    with pytest.raises(rlzoo.UsageError, match="no dataclass"):
+        Forgetful()
 
 
 @pytest.mark.parametrize("name", ["ppo", "sac", "td3", "dqn"])

@@ -3,6 +3,7 @@ import errno
 import json
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toys import Counter, Probe, assert_same_run, rows, saved_tensors, stop_at
+from toys import Counter, Probe, assert_same_run, rows, saved_tensors, stop_at, watched
 
 import rlzoo
+from rlzoo import compilation
+from rlzoo.algorithms.dqn import DQN
 from rlzoo.algorithms.ppo import PPO
+from rlzoo.buffers import Replay
 from rlzoo.runs import archives
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.samplers import Rollouts, copies
@@ -138,6 +142,41 @@ def test_a_full_disk_spoils_no_earlier_checkpoint(monkeypatch):
     monkeypatch.setattr(os, "fsync", fsync)
     assert not list(Path("full").rglob("*.partial"))
     assert_same_run(whole, rlzoo.resume("full"))
+
+
+def test_a_failing_callback_leaves_a_checkpoint_whose_step_is_told(caplog):
+    settings = {**PROBE, "checkpoint_seconds": 999}
+    with pytest.raises(ZeroDivisionError):
+        rlzoo.train(**settings, run_dir="failed", callbacks=[lambda event: 1 / (event.step - 20)])
+    rlzoo.load_policy("failed")
+    assert "unfinished. This policy is from step 20" in caplog.text
+    assert_same_run(rlzoo.train(**settings), rlzoo.resume("failed"))
+
+
+@pytest.mark.parametrize("total_steps", [40, 20])
+def test_a_signal_cuts_an_evaluation_short_and_resuming_makes_up_for_it(total_steps):
+    class Signalling(Counter):
+        def step(self, action):
+            if len(self.actions) == 50:
+                signal.raise_signal(signal.SIGTERM)
+            return super().step(action)
+
+    settings = {"algorithm": "probe", "env_kwargs": {"length": -1}, "total_steps": total_steps}
+    settings |= {"eval_every": 20, "eval_episodes": 1, "eval_max_steps": 99}
+    make, made = watched(lambda: Signalling(length=-1))
+    with pytest.raises(SystemExit):
+        rlzoo.train(**settings, env=lambda length: make(), run_dir="cut")
+    assert len(made()[-1].actions) == 51 and not Path("cut/summary.json").exists()
+    assert_same_run(rlzoo.train(**settings, env=Counter), rlzoo.resume("cut", env=Counter))
+
+
+def test_a_buffer_of_many_blocks_resumes_exactly(monkeypatch):
+    monkeypatch.setattr(archives, "BLOCK_BYTES", 10_001)
+    monkeypatch.setattr(compilation, "_RESTORED_AT_ONCE", 700)
+    dqn = DQN(buffer=Replay(9_000), sampler=Rollouts(1, 500), updates_per_step=0.01)
+    settings = {"algorithm": dqn, "env": "CartPole-v1", "total_steps": 9_500, "eval_every": 0}
+    broken = rlzoo.train(**settings, callbacks=[stop_at(9_000)])
+    assert_same_run(rlzoo.train(**settings), rlzoo.resume(broken))
 
 
 def test_a_checkpoint_of_another_shape_is_an_error():

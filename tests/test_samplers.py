@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from toys import Counter, Probe, counter, rollout, started, tensors, watched
 
-from rlzoo import RunError, UsageError
+from rlzoo import RunError, UsageError, check_env
 from rlzoo.compiled import CartPole, CompiledEnv, Pendulum
+from rlzoo.environments.making import make_env
 from rlzoo.maths import random, trees
 from rlzoo.samplers import Rollouts, ScaleRewards
 from rlzoo.samplers.episodes import EpisodeTally
@@ -226,6 +227,35 @@ def test_the_oldest_gym_interface():
     assert_array_equal(batch["next_observation"]["count"].ravel(), [1, 2, 1, 2])
     assert_array_equal(batch["truncated"].ravel(), [0, 1, 0, 0])
     assert_array_equal(batch["terminated"].ravel(), [0, 0, 0, 1])
+
+
+class OldWithKeywords(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+    def seed(self, seed):
+        self.generator = np.random.default_rng(seed)
+
+    def reset(self, **kwargs):
+        return self.generator.random(1)
+
+    def step(self, action):
+        return self.generator.random(1), 1.0, False, {}
+
+
+class OldWrapper(gym.Wrapper):
+    def reset(self):
+        return self.env.reset()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_legacy_ids_and_wrappers_are_seeded_and_limited(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Pendulum-v1", OldWithKeywords, max_episode_steps=4)
+    monkeypatch.setitem(gym.envs.registry, "Pendulum-v1", spec)
+    report = check_env("test_samplers:Pendulum-v1")
+    assert report.passed and "after 4, 4, 4 steps" in str(report)
+    assert check_env(lambda: OldWrapper(gym.make("CartPole-v1"))).passed
+    assert isinstance(make_env("gym:CartPole-v1", {}, ()).unwrapped.env, gym.Env)
+    assert not hasattr(make_env("test_samplers:CartPole-v1", {}, ()).unwrapped, "env")
 
 
 @pytest.mark.filterwarnings("ignore")

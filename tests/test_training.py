@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import random as python_random
 
 import numpy as np
@@ -239,3 +240,32 @@ def test_schedules_take_effect_with_no_retracing_and_flat_memory():
     assert tensors(trainer)["adam"]["count"] == 10_000 and len(traces) == 1
     assert metrics["train/epsilon"][0] < 0.001
     assert psutil.Process().memory_info().rss - early < 10e6
+
+
+def test_memory_is_flat_from_run_to_run():
+    sizes = []
+    for seed in range(8):
+        dqn = DQN(buffer=Replay(2_000_000), warmup_steps=0)
+        rlzoo.train(algorithm=dqn, env=Counter, total_steps=64, eval_every=0, seed=seed)
+        gc.collect()
+        sizes.append(psutil.Process().memory_info().rss)
+    assert min(sizes[-2:]) - max(sizes[:3]) < 30e6
+
+
+def test_a_run_that_is_all_warm_up_says_so(caplog):
+    rlzoo.train(algorithm=DQN(buffer=Replay(99)), env=Counter, total_steps=64, eval_every=0)
+    assert "ended before its learning began" in caplog.text
+
+
+def test_huge_finite_statistics_are_not_taken_for_infinity():
+    @dataclasses.dataclass(frozen=True)
+    class Huge(Probe):
+        def init(self, key):
+            return {"params": tf.zeros([]), "variance": tf.constant(1e50, tf.float64)}
+
+        def optimize_policy(self, state, feed, key):
+            return {**state, "variance": 2 * state["variance"]}, {}
+
+    trainer = started(Huge(), Counter)
+    trainer.iterate()
+    assert tensors(trainer)["variance"] == 2e50

@@ -15,7 +15,7 @@ import gin
 
 from rlzoo import registry
 from rlzoo.algorithm import Algorithm
-from rlzoo.component import Component, SettingError, default_of
+from rlzoo.component import Component, SettingError, default_of, is_built_in
 from rlzoo.configuration import names
 from rlzoo.configuration.parsing import Binding, Macro, Reference, Statements
 from rlzoo.errors import UsageError, nearest
@@ -80,6 +80,16 @@ class Builder:
             if binding not in self._used and not called:
                 raise UsageError(f"{binding.where}: {binding} has no effect. {self._why(binding)}")
 
+    def refuse_unknown(self) -> None:
+        """Raises for a saved binding of something that only the program that trained had."""
+        for binding in self.statements.bindings:
+            is_known = binding in self._used or binding in self.delegated or not binding.field
+            if not is_known and binding.name not in names.component_names():
+                raise UsageError(
+                    f"{binding.where}: the run was trained with {binding}, and {binding.name} is "
+                    "not known here. Import it first, or add an `import` line for it to that file."
+                )
+
     def _component(
         self, kind: type[Any], default: Any, path: Path, scope: str, skip: Collection[str] = ()
     ) -> Any:
@@ -93,6 +103,8 @@ class Builder:
             inner = path if name == "algorithm" else (*path, name)
             if name in chosen and name not in skip:
                 values[name] = self._bound_value(chosen[name], inner, default=value)
+            elif name in chosen:
+                self._excuse(chosen[name])
             elif isinstance(value, Component):
                 values[name] = self._component(type(value), value, inner, "")
         try:
@@ -100,7 +112,9 @@ class Builder:
         except SettingError as error:
             if error.field not in chosen:
                 raise
-            raise _Located(f"{chosen[error.field].where}: {error}") from None
+            missing = names.first_missing(values[error.field])
+            problem = missing.reason if missing else error
+            raise _Located(f"{chosen[error.field].where}: {problem}") from None
         except TypeError as error:
             raise UsageError(f"{kind.gin_name()} cannot be built: {error}") from error
 
@@ -154,6 +168,8 @@ class Builder:
                 value = registry.load(value) if isinstance(value, str) else value
                 if isinstance(value, type) and not issubclass(value, Algorithm):
                     raise UsageError(f"{value.__name__} is not a subclass of rlzoo.Algorithm.")
+            if str(binding) == "train.env" and isinstance(value, str):
+                value = self._environment(value, path)
             if isinstance(value, type) and issubclass(value, Component):
                 value = self._component(value, default, path, "")
             return value
@@ -161,6 +177,15 @@ class Builder:
             raise
         except UsageError as error:
             raise _Located(f"{binding.where}: {error}") from error
+
+    def _environment(self, name: str, path: Path) -> Any:
+        """`module:callable` takes the bindings that `@module.callable` would."""
+        module, _, short = name.rpartition(":")
+        # Importing it is also what makes the module's gin configurables known.
+        is_callable = module and callable(getattr(import_module(module), short, None))
+        if is_callable and any(b.field and b.name == short for b in self.statements.bindings):
+            return self._reference(Reference("", f"{module}.{short}", False), path, None, False)
+        return name
 
     def _value(self, node: Any, path: Path, default: Any, for_gin: bool, binding: Binding) -> Any:
         self._count += 1
@@ -180,9 +205,10 @@ class Builder:
                 self._value(item, item_path(path, index), None, for_gin, binding)
                 for index, item in enumerate(node.values() if isinstance(node, dict) else node)
             ]
-            return (
-                dict(zip(node, items, strict=True)) if isinstance(node, dict) else type(node)(items)
-            )
+            if not isinstance(node, dict):
+                return type(node)(items)
+            # Arguments are not called, so one that is missing would pass unnoticed.
+            return names.first_missing(items) or dict(zip(node, items, strict=True))
         finally:
             self._depth -= 1
 
@@ -197,7 +223,8 @@ class Builder:
         if name == names.UNSAVED:
             return names.Missing(
                 f"{binding} was a Python object that a gin file cannot hold, such as a lambda. "
-                "Pass it again, as in rlzoo.resume(run_dir, algorithm=..., env=...)."
+                "Pass it again from Python: rlzoo.resume and rlzoo.evaluate take the fields of "
+                "train, as in env=..., env_kwargs=..., wrappers=... or algorithm=..."
             )
         if gin.config._CONSTANTS.matching_selectors(name):
             return gin.query_parameter(name)
@@ -210,7 +237,11 @@ class Builder:
         scope, name = reference.scope, reference.name
         try:
             is_default = isinstance(default, Component) and default.gin_name() == name
-            target = type(default) if is_default else names.find(name, self.statements.imports)
+            target: Any
+            if is_default and not is_built_in(Component.kinds[name]):
+                target = type(default)
+            else:
+                target = names.find(name, self.statements.imports)
         except UsageError as error:
             if self._lenient:
                 return names.Missing(str(error))
@@ -225,6 +256,8 @@ class Builder:
                 f"{scope}/{name}".lstrip("/"), reference.evaluate
             )
         arguments = {key: self._bound_value(b, (*path, key)) for key, b in chosen.items()}
+        if missing := names.first_missing(arguments):
+            return missing
         made = functools.partial(target, **arguments)
         if reference.evaluate:
             try:
@@ -244,6 +277,8 @@ class Builder:
             hint = nearest(binding.scope, filter(None, self._scopes))
             return f"This run builds no {binding.name} in the scope '{binding.scope}'.{hint}"
         if binding in self.delegated or binding.name in names.component_names():
+            if any(isinstance(b.value, Component) for b in self.statements.bindings):
+                return f"No {binding.name} is built from bindings, and an object takes none."
             return f"This run does not use {binding.name}."
         known = [*self._built, *names.component_names()]
         return f"Nothing in this run is called {binding.name}.{nearest(binding.name, known)}"

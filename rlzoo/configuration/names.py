@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib
+import logging
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
@@ -11,12 +12,14 @@ import gin
 import gymnasium
 
 from rlzoo import registry
-from rlzoo.component import Component
+from rlzoo.component import Component, is_built_in
 from rlzoo.errors import UsageError, nearest
 from rlzoo.importing import import_module
 
 # Stands in a saved configuration for a value that gin cannot write, such as a lambda.
 UNSAVED = "UNSAVED"
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +32,14 @@ class Missing:
         raise UsageError(self.reason)
 
 
+def first_missing(value: Any) -> Missing | None:
+    """A value that could not be brought back, however deep in lists and dicts it lies."""
+    if type(value) in (list, tuple, dict):
+        items = value.values() if isinstance(value, dict) else value
+        return next(filter(None, map(first_missing, items)), None)
+    return value if isinstance(value, Missing) else None
+
+
 def find(name: str, modules: Iterable[str]) -> Any:
     """The class or function that `@name` means, given the modules that the files import."""
     module, _, short = name.rpartition(".")
@@ -37,13 +48,17 @@ def find(name: str, modules: Iterable[str]) -> Any:
     if module:
         places = [import_module(next((m for m in modules if m.endswith(f".{module}")), module))]
     else:
-        if short in Component.kinds:
-            return Component.kinds[short]
         places = [*(sys.modules[m] for m in modules if m in sys.modules), gymnasium.wrappers]
+        if is_built_in(known := Component.kinds.get(short)):
+            for other in (p.__name__ for p in places if getattr(p, short, known) is not known):
+                _log.warning(
+                    f"@{short} is rlzoo's. For the one in {other}, write @{other}.{short}."
+                )
+            return known
     for place in places:
         if callable(getattr(place, short, None)):
             return getattr(place, short)
-    if not module and short in component_names():
+    if not module and (short in Component.kinds or short in component_names()):
         return Component.kinds[short]
     offered = [n for place in places for n, value in vars(place).items() if callable(value)]
     raise UsageError(f"@{name} is not known.{nearest(short, [*component_names(), *offered])}")
@@ -70,6 +85,25 @@ def was_called(scope: str, name: str) -> bool:
         selector in selectors and (not scope or f"{active}/".startswith(f"{scope}/"))
         for active, selector in gin.config._OPERATIVE_CONFIG
     )
+
+
+def module_of(name: str) -> str:
+    """The module whose import makes a gin configurable known."""
+    return str(gin.config._REGISTRY.get_match(name).wrapped.__module__)
+
+
+def bindings_in_use() -> Iterator[tuple[str, str, str, Any]]:
+    """Gin's bindings for what has been called, as (scope, selector, field, value).
+
+    They include those that the calling program made with gin itself. A macro has no field.
+    """
+    for (scope, selector), values in gin.config._CONFIG.items():
+        for field, value in values.items() if was_called(scope, selector) else ():
+            yield (
+                ("", scope, "", value)
+                if selector == "gin.macro"
+                else (scope, selector, field, value)
+            )
 
 
 @contextlib.contextmanager

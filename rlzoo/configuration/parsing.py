@@ -115,6 +115,9 @@ class Statements:
                 scope, selector, field, value, _ = statement
                 self.bindings.append(Binding(scope, selector, field, value, at(line)))
             elif isinstance(statement, config_parser.ImportStatement):
+                if statement.alias:
+                    problem = f"an import takes no alias here. Write `import {statement.module}`."
+                    raise UsageError(f"{at(line)}: {problem}")
                 self.imports[statement.module] = at(line)
             elif isinstance(statement, config_parser.IncludeStatement):
                 self.text += "".join(f"{row}\n" for row in lines[copied : line - 1])

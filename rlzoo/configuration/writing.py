@@ -1,6 +1,8 @@
 """From built objects back to a gin file that states every setting and alone repeats the run."""
 
+import dataclasses
 import functools
+import logging
 import math
 import sys
 from typing import Any
@@ -9,18 +11,30 @@ import gin
 import numpy as np
 
 from rlzoo import registry
-from rlzoo.component import Component
+from rlzoo.component import Component, is_built_in
+from rlzoo.configuration import literals, names
 from rlzoo.configuration.building import Builder, Path, item_path
 from rlzoo.configuration.names import UNSAVED, is_gin_configurable
+from rlzoo.configuration.parsing import MAX_CHARACTERS, Binding
+from rlzoo.errors import UsageError
+
+_log = logging.getLogger(__name__)
 
 
 def resolved_text(component: Component, builder: Builder) -> str:
     writer = _Writer(builder)
     writer.value(component, ())
-    delegated = {
-        str(binding): writer.value(value, (binding.name, binding.field))
-        for binding, value in builder.delegated.items()
-    }
+    inherited = (Binding(*binding, "") for binding in names.bindings_in_use())
+    given = (dataclasses.replace(b, value=value) for b, value in builder.delegated.items())
+    delegated = {}
+    for binding in {(b.scope, b.name, b.field): b for b in (*inherited, *given)}.values():
+        text = writer.value(binding.value, (binding.name, binding.field))
+        if f"%{UNSAVED}" in text:
+            _log.warning(f"{binding} cannot be saved. Bind it again to resume or evaluate.")
+            continue
+        delegated[str(binding)] = text
+        if binding.field and (module := names.module_of(binding.selector)) != "__main__":
+            writer.imports[module] = None
     blocks = [[f"import {module}" for module in writer.imports]]
     for path, name, _, lines in writer.blocks:
         # A scope is written only where the name alone would reach something else too.
@@ -28,7 +42,13 @@ def resolved_text(component: Component, builder: Builder) -> str:
         prefix = "/".join([*path, name]) if shared else name
         blocks.append([f"{prefix}.{line}" for line in lines])
     blocks.append([f"{target} = {text}" for target, text in delegated.items()])
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    text = "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    if len(text) > MAX_CHARACTERS - 1_000:
+        raise UsageError(f"Written out, the configuration is over {MAX_CHARACTERS:,} characters.")
+    for target, _, value in (line.partition(" = ") for line in text.splitlines()):
+        if f"%{UNSAVED}" in value and target != "train.callbacks":
+            _log.warning(f"{target} cannot be saved. Pass it again to resume or evaluate.")
+    return text
 
 
 def value_text(value: Any, builder: Builder | None = None) -> str:
@@ -53,6 +73,9 @@ class _Writer:
             return repr(value)
         if isinstance(value, Component):
             return self._component(value, path)
+        if call := literals.as_call(value):
+            self._block(path, call[0], {call[0]}, call[1])
+            return f"@{literals.__name__}.{call[0]}()"
         if id(value) in self._origins:
             _, reference, arguments = self._origins[id(value)]
             short = reference.name.rpartition(".")[2]
@@ -70,18 +93,23 @@ class _Writer:
         self._block(
             path, kind.gin_name(), aliases, {n: getattr(component, n) for n in kind.settings()}
         )
-        if kind.__module__.partition(".")[0] not in ("rlzoo", "__main__"):
-            self.imports[kind.__module__] = None
-        name = registry.name_of(kind) if not path else None
-        return repr(name) if name else f"@{kind.gin_name()}()"
+        name, module = kind.gin_name(), kind.__module__
+        if not is_built_in(kind) and module != "__main__":
+            self.imports[module] = None
+        if registered := None if path else registry.name_of(kind):
+            return repr(registered)
+        is_importable = module != "__main__" and getattr(sys.modules[module], name, None) is kind
+        is_bare = is_built_in(kind) or not (is_importable or is_built_in(Component.kinds[name]))
+        return f"@{name}()" if is_bare else f"@{module}.{name}()"
 
     def _container(self, value: Any, path: Path) -> str:
         values = value.values() if isinstance(value, dict) else value
         items = [self.value(item, item_path(path, index)) for index, item in enumerate(values)]
         if isinstance(value, dict):
-            pairs = (
-                f"{self.value(key, path)}: {item}" for key, item in zip(value, items, strict=True)
-            )
+            keys = [value_text(key) for key in value]
+            if any(key.startswith(("%", "@")) for key in keys):
+                return f"%{UNSAVED}"
+            pairs = (f"{key}: {item}" for key, item in zip(keys, items, strict=True))
             return f"{{{', '.join(pairs)}}}"
         if isinstance(value, list):
             return f"[{', '.join(items)}]"

@@ -1,6 +1,7 @@
 """Environments written for the old `gym` package, with either of its two step signatures."""
 
 import inspect
+import pkgutil
 from typing import Any
 
 import gymnasium
@@ -14,8 +15,8 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         self.env = env
         self.observation_space = convert_space(env.observation_space)
         self.action_space = convert_space(env.action_space)
-        parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters
-        self._reset_takes_seed = "seed" in parameters or "kwargs" in parameters
+        self._core = getattr(env, "unwrapped", env)
+        self._takes_seed, self._core_takes_seed = _takes_seed(env), _takes_seed(self._core)
         # gym's checker fails under NumPy 2, so it is told that it has already run.
         while hasattr(env, "env"):
             if type(env).__name__ == "PassiveEnvChecker":
@@ -24,15 +25,16 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        if self._reset_takes_seed:
+        if self._takes_seed:
             result = self.env.reset(seed=seed)
-            has_info = (
-                isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-            )
-            return result if has_info else (result, {})
-        if hasattr(self.env, "seed"):
-            self.env.seed(seed)
-        return self.env.reset(), {}
+        else:
+            if self._core_takes_seed:
+                self._core.reset(seed=seed)
+            elif hasattr(self.env, "seed"):
+                self.env.seed(seed)
+            result = self.env.reset()
+        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+        return result if is_pair and self._core_takes_seed else (result, {})
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
@@ -45,6 +47,25 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
     def close(self) -> None:
         if hasattr(self.env, "close"):
             self.env.close()
+
+
+def make_legacy(spec: Any, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+    """`gym.make` without gym's wrappers, which take only the newest signatures."""
+    limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)
+    make = (
+        spec.entry_point if callable(spec.entry_point) else pkgutil.resolve_name(spec.entry_point)
+    )
+    env = LegacyEnv(make(**{**spec.kwargs, **kwargs}))
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+
+
+def _takes_seed(env: Any) -> bool:
+    """Whether `reset(seed=...)` gets through all wrappers and seeds the environment."""
+    parameters = inspect.signature(env.reset).parameters
+    passes_on = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    if getattr(env, "unwrapped", env) is not env and hasattr(env, "env"):
+        return ("seed" in parameters or passes_on) and _takes_seed(env.env)
+    return "seed" in parameters or (passes_on and not hasattr(env, "seed"))
 
 
 def convert_space(space: Any) -> Any:

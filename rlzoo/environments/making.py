@@ -1,18 +1,24 @@
 """From the name of an environment to the environment."""
 
+import functools
+import logging
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from rlzoo.compiled.environment import CompiledEnv
-from rlzoo.environments.legacy import LegacyEnv
+from rlzoo.environments.legacy import LegacyEnv, make_legacy
 from rlzoo.errors import UsageError, nearest
 from rlzoo.importing import import_module, install_hint
 
 Env = gymnasium.Env[Any, Any]
+
+_log = logging.getLogger(__name__)
 
 
 def make_env(
@@ -21,9 +27,10 @@ def make_env(
     wrappers: Sequence[Callable[[Env], Env]],
 ) -> Env | CompiledEnv:
     """A fresh environment from a Gymnasium id, `module:Id-v0`, `module:callable` or a callable."""
-    name = source if isinstance(source, str) else getattr(source, "__name__", repr(source))
+    name = env_name(source)
     try:
-        env = _adapt((_find(source) if isinstance(source, str) else source)(**kwargs), name)
+        make = _find(source) if isinstance(source, str) else source
+        env = _adapt(make(**_copied(dict(kwargs))), name)
         if wrappers and isinstance(env, CompiledEnv):
             raise UsageError(f"{name} is compiled, so it cannot take train.wrappers.")
         for wrapper in wrappers:
@@ -33,11 +40,32 @@ def make_env(
         raise UsageError(
             f"{name} needs a package that is not installed.{hint or f' {error}'}"
         ) from error
-    except TypeError as error:
-        if not any(cause in str(error) for cause in ("unexpected keyword argument", "required")):
+    except UsageError:
+        raise
+    except Exception as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        is_refusal = frame.f_globals.get("__name__", "").startswith("gymnasium.")
+        causes = ("unexpected keyword argument", "required")
+        if not (is_refusal or (type(error) is TypeError and any(c in str(error) for c in causes))):
             raise
-        raise UsageError(f"The arguments for {name} or its wrappers are wrong: {error}") from error
+        problem = f"{type(error).__name__} in {frame.f_code.co_qualname}: {error}"
+        raise UsageError(f"{name} cannot take these arguments or wrappers. {problem}") from error
     return env
+
+
+def env_name(source: Any) -> str:
+    source = getattr(source, "func", source)
+    return source if isinstance(source, str) else getattr(source, "__name__", "env").strip("<>")
+
+
+def warn_of_unsaved_statistics(env: Any) -> None:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, NormalizeObservation | NormalizeReward):
+            _log.warning(
+                f"The statistics of {type(env).__name__} are not saved, so scores and resumes will "
+                "be off. Remove it, and use the algorithm's own normalize_* settings."
+            )
+        env = env.env
 
 
 def as_python(env: Env | CompiledEnv) -> Env:
@@ -50,15 +78,28 @@ def _find(source: str) -> Callable[..., Any]:
     module = import_module(module_name) if module_name else None
     if callable(getattr(module, name, None)):
         return getattr(module, name)
+    gym = sys.modules.get("gym")
+    if module and gym and name in gym.envs.registry:
+        old, new = gym.envs.registry[name], gymnasium.registry.get(name)
+        if module is gym or new is None or (_is_stock(new) and not _is_stock(old)):
+            return functools.partial(make_legacy, old)
     registered = list(gymnasium.registry)
     if name in registered or any(known.rpartition("-v")[0] == name for known in registered):
         return lambda **kwargs: _make_registered(name, kwargs)
-    gym = sys.modules.get("gym")
-    if module and gym and name in gym.envs.registry:
-        return lambda **kwargs: gym.make(name, disable_env_checker=True, **kwargs)
     callables = [key for key, value in vars(module).items() if callable(value)] if module else []
     hint = nearest(name, registered + callables)
     raise UsageError(f"There is no environment named '{source}'.{hint}")
+
+
+def _is_stock(spec: Any) -> bool:
+    return str(spec.entry_point).startswith(("gym.envs.", "gymnasium.envs."))
+
+
+def _copied(value: Any) -> Any:
+    """Fresh lists and dicts, so that an environment that changes its arguments harms no other."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return type(value)(map(_copied, value)) if type(value) in (list, tuple) else value
 
 
 def _make_registered(name: str, kwargs: dict[str, Any]) -> Env:

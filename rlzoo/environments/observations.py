@@ -39,6 +39,8 @@ class ObservationReader:
                 raise UsageError(f"'{path}' is in the space, but not in the observation.") from None
             try:
                 array = np.array(values, dtype)
+                if dtype is np.int32 and (array != values).any():
+                    raise ValueError("it is not a whole number")
             except (ValueError, TypeError, OverflowError) as error:
                 raise UsageError(f"'{path}' does not fit {self._spaces[path]}: {error}") from None
             if array.shape[1:] != shape:

@@ -9,6 +9,7 @@ changed.
 import collections
 import hashlib
 import json
+import math
 import urllib.parse
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -49,23 +50,28 @@ def write(path: Path, tree: Mapping[str, Any]) -> None:
         archive.writestr(zipfile.ZipInfo(_TREE), json.dumps(encode(tree, "")))
 
 
-def read(path: Path, key: str) -> Any:
-    """One branch of an archive. Checksums make damage an exception, of one class or another."""
+def read(path: Path, key: str, lazy: str | None = None) -> Any:
+    """One branch of an archive. Checksums make damage an exception, of one class or another.
+
+    Under the key `lazy`, large arrays are checked and then left on the disk, as `Blocks`.
+    """
     with zipfile.ZipFile(path) as archive:
 
-        def decode(node: Any) -> Any:
+        def decode(node: Any, is_lazy: bool = False) -> Any:
             if isinstance(node, list):
-                return [decode(item) for item in node]
+                return [decode(item, is_lazy) for item in node]
             if not isinstance(node, dict):
                 return node
             if "dict" in node:
-                return {key: decode(value) for key, value in node["dict"]}
+                return {key: decode(value, is_lazy or key == lazy) for key, value in node["dict"]}
             if "fields" in node:
-                return collections.namedtuple("Fields", node["fields"])(*decode(node["tuple"]))
+                items = decode(node["tuple"], is_lazy)
+                return collections.namedtuple("Fields", node["fields"])(*items)
             if "tuple" in node:
-                return tuple(decode(node["tuple"]))
+                return tuple(decode(node["tuple"], is_lazy))
             if "blocks" in node:
-                return _read_blocks(path.parent / "blocks", node)
+                blocks = Blocks(path.parent / "blocks", node)
+                return blocks if is_lazy else blocks[:]
             with archive.open(node["array"]) as stream:
                 array = np.lib.format.read_array(stream, allow_pickle=False)
                 stream.read()  # The checksum is compared at the end of the member.
@@ -101,11 +107,26 @@ def _write_blocks(folder: Path, array: np.ndarray) -> Iterator[str | None]:
         yield path.name
 
 
-def _read_blocks(folder: Path, node: dict[str, Any]) -> np.ndarray:
-    array = np.zeros(node["shape"], node["dtype"])
-    for piece, name in zip(_pieces(array), node["blocks"], strict=True):
-        if name is not None:
-            piece[:] = np.fromfile(folder / Path(name).name, np.uint8, BLOCK_BYTES)
-            if hashlib.sha256(piece.data).hexdigest() != name:
-                raise ValueError(f"block {name} does not match its name")
-    return array
+class Blocks:
+    """A large array on the disk. Slices of its first axis read only the blocks that they need."""
+
+    def __init__(self, folder: Path, node: dict[str, Any]) -> None:
+        self.shape, self.dtype = tuple(node["shape"]), np.dtype(node["dtype"])
+        self._paths = [name and folder / Path(name).name for name in node["blocks"]]
+        if len(self._paths) != math.ceil(math.prod(self.shape) * self.dtype.itemsize / BLOCK_BYTES):
+            raise ValueError("an array has the wrong number of blocks")
+        for path in filter(None, self._paths):
+            if hashlib.sha256(path.read_bytes()).hexdigest() != path.name:
+                raise ValueError(f"block {path.name} does not match its name")
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        first, last, _ = rows.indices(self.shape[0])
+        array = np.zeros((last - first, *self.shape[1:]), self.dtype)
+        flat, done = array.reshape(-1).view(np.uint8), 0
+        while done < flat.size:
+            index, offset = divmod(first * array.strides[0] + done, BLOCK_BYTES)
+            count = min(BLOCK_BYTES - offset, flat.size - done)
+            if path := self._paths[index]:
+                flat[done : done + count] = np.fromfile(path, np.uint8, count, offset=offset)
+            done += count
+        return array

@@ -64,7 +64,7 @@ class Checkpoints:
         for path in paths:
             try:
                 # Resuming reads both, so that it never keeps a file that cannot be evaluated.
-                tree = {key: archives.read(path, key) for key in {"policy", branch}}
+                tree = {key: archives.read(path, key, "tensors") for key in {"policy", branch}}
             except MemoryError:
                 raise
             except PermissionError as error:

@@ -93,6 +93,14 @@ class RunFolder:
         for path, text in {**texts, self.manifest: _json(manifest)}.items():
             replace_text(path, text)
 
+    def read_summary(self) -> dict[str, Any] | None:
+        """None unless the run is finished. A damaged summary is written again by resuming."""
+        try:
+            summary = json.loads(self.summary.read_bytes())
+            return {"step": int(summary["step"]), "metrics": dict(summary["metrics"])}
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
     def write_summary(self, summary: dict[str, Any]) -> None:
         replace_text(self.summary, _json(summary))
 
