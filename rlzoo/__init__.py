@@ -12,7 +12,7 @@ from rlzoo.registry import register
 
 if TYPE_CHECKING:
     from rlzoo.algorithm import Algorithm
-    from rlzoo.api import evaluate, load_policy, resume, train
+    from rlzoo.api import adapt, evaluate, load_policy, resume, train
     from rlzoo.checks.algorithms import check_algorithm
     from rlzoo.checks.environments import check_env
     from rlzoo.component import setting
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Algorithm": "algorithm",
     "Spaces": "spaces",
+    "adapt": "api",
     "check_algorithm": "checks.algorithms",
     "check_env": "checks.environments",
     "create_feed_dict": "feed",
@@ -37,6 +38,7 @@ __all__ = [
     "RunError",
     "Spaces",
     "UsageError",
+    "adapt",
     "check_algorithm",
     "check_env",
     "create_feed_dict",

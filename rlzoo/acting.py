@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete, Space
 from rlzoo import runtime
 from rlzoo.compilation import compile_function
 from rlzoo.errors import UsageError
-from rlzoo.maths import trees
+from rlzoo.maths import random, trees
 from rlzoo.maths.trees import Tree
 from rlzoo.spaces import Spaces, structure
 
@@ -50,6 +50,12 @@ def acting_step(policy: Policy, spaces: Spaces) -> Callable[..., tuple[Tree, Tre
 
 def initial_carries(policy: Policy, count: int) -> Tree:
     return tf.nest.map_structure(lambda x: tf.repeat([x], count, axis=0), policy.initial_carry())
+
+
+def draw_noise(policy: Policy, key: tf.Tensor, *axes: int) -> Tree:
+    kinds = tf.nest.flatten(policy.noise_spec())
+    drawn = [kind.draw(random.fold_in(key, i), *axes) for i, kind in enumerate(kinds)]
+    return tf.nest.pack_sequence_as(policy.noise_spec(), drawn)
 
 
 class Actor:

@@ -26,6 +26,7 @@ class Algorithm(Component, abc.ABC):
     """
 
     action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = SIMPLE_SPACES
+    usual_steps: ClassVar[int] = 200_000
 
     gamma: float = setting(0.99, "Discount factor.", at_least=0, at_most=1)
     sampler: Sampler = setting(Rollouts(), "Collects experience.")

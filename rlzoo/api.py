@@ -1,4 +1,4 @@
-"""The Python calls behind the commands: train, resume, evaluate and load_policy."""
+"""The Python calls behind the commands: train, resume, evaluate, adapt and load_policy."""
 
 import contextlib
 import dataclasses
@@ -11,20 +11,23 @@ from pathlib import Path
 from typing import Any
 
 from rlzoo import runtime
+from rlzoo.algorithm import Algorithm
 from rlzoo.configuration.building import Builder
 from rlzoo.configuration.names import Missing, isolated_gin
 from rlzoo.configuration.parsing import Binding, Statements
 from rlzoo.configuration.writing import resolved_text, value_text
-from rlzoo.environments.making import as_python, env_name
+from rlzoo.environments.making import env_name
 from rlzoo.errors import UsageError
-from rlzoo.evaluation import Evaluation, run_episodes
+from rlzoo.evaluation import Evaluation, Trial
 from rlzoo.experiment import Experiment
-from rlzoo.policy import TrainedPolicy, unpack_spaces
+from rlzoo.maths.trees import Tree
+from rlzoo.policy import AdaptedPolicy, TrainedPolicy, unpack_spaces
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.files import replace_text
 from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers.episodes import Purpose, episode_seed
-from rlzoo.spaces import Spaces
+from rlzoo.samplers.meta import MetaSampler
+from rlzoo.samplers.sampler import World
 from rlzoo.supervision import Result, Supervisor
 
 PathLike = str | os.PathLike[str]
@@ -93,7 +96,7 @@ def resume(run_dir: PathLike, total_steps: int | None = None, **settings: Any) -
                     if total_steps < trainer.position.step:
                         step = trainer.position.step
                         raise UsageError(f"The run is at step {step:,}, past that total.")
-                    _save_total(folder, experiment.total_steps)
+                    _save_total(folder, trainer.total_steps)
                 return Supervisor(experiment, trainer, folder, snapshot).run()
 
 
@@ -105,39 +108,69 @@ def evaluate(
     seed: int = 0,
     checkpoint: str = "last",
     stochastic: bool = False,
+    adaptation_steps: int | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Scores a run's policy on episodes that training never saw. The same call repeats them.
 
     Args:
         run_dir: The run's folder.
-        episodes: How many to play.
+        episodes: How many to play. For a meta-learner, how many tasks to adapt to.
         env: Another environment with the same spaces. The run's arguments and wrappers apply.
         seed: Chooses the episodes.
         checkpoint: "last", or "best" for the one that did best in periodic evaluation.
         stochastic: Samples actions as in training, and does not take the greedy one.
+        adaptation_steps: For a meta-learner, if not as many as it took in training.
         **settings: Other fields of `train` for this call alone, such as `env_kwargs`.
     """
     if episodes < 1:
         raise UsageError(f"The number of episodes must be at least 1, not {episodes}.")
-    folder, statements = _open(run_dir)
-    settings = {**settings, "env": env}
-    with _configured(statements, settings, skip=["callbacks"]) as (experiment, builder):
-        runtime.use_threads(experiment.threads)
-        policy, spaces = _load(folder, experiment, checkpoint, stochastic)
-        with contextlib.closing(as_python(experiment.make_env())) as made:
-            builder.refuse_unknown()
-            given = Spaces(made.observation_space, made.action_space)
-            if not spaces.accepts(given):
-                raise UsageError(f"The policy was trained for {spaces}, and cannot act in {given}.")
-            seeds = (episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes))
-            evaluation = run_episodes(policy, made, seeds, experiment.eval_max_steps)
+    with _reopened(run_dir, checkpoint, env=env, **settings) as (experiment, world, policy, params):
+        seeds = [episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes)]
+        trial = Trial(seeds, experiment.eval_max_steps, stochastic, adaptation_steps)
+        with contextlib.closing(
+            policy.sampler.evaluator(world, policy, params, trial)
+        ) as evaluator:
+            evaluation = evaluator.run(params)
     if evaluation.cut_off:
         _log.warning(
             f"{evaluation.cut_off} of {episodes} episodes had not ended after "
             f"{experiment.eval_max_steps:,} steps (train.eval_max_steps), and were cut off."
         )
     return evaluation
+
+
+def adapt(
+    run_dir: PathLike,
+    task: Any,
+    steps: int | None = None,
+    *,
+    seed: int = 0,
+    checkpoint: str = "last",
+    stochastic: bool = False,
+    **settings: Any,
+) -> AdaptedPolicy:
+    """A meta-learner's policy after it has practised on one task. The run is left as it is.
+
+    Args:
+        run_dir: The run's folder.
+        task: A value that the environment's `set_task` takes.
+        steps: Adaptation steps, if not as many as in training.
+        seed: Chooses the episodes of practice.
+        checkpoint: "last" or "best".
+        stochastic: Whether the policy that is returned samples its actions. Practice always does.
+        **settings: Fields of `train` for this call alone, such as `env`.
+    """
+    with _reopened(run_dir, checkpoint, **settings) as (_, world, policy, params):
+        if not isinstance(policy.sampler, MetaSampler):
+            raise UsageError(f"{policy.gin_name()} is no meta-learner, so it cannot adapt.")
+        seed = episode_seed(Purpose.FINAL_EVALUATION, seed)
+        params, returns = policy.sampler.adapt_to(task, world, policy, params, steps, seed)
+    adapted = AdaptedPolicy(
+        policy, world.spaces, params, stochastic=stochastic, compile=world.compile
+    )
+    adapted.mean_return_by_adaptation_step = returns
+    return adapted
 
 
 def load_policy(
@@ -147,7 +180,27 @@ def load_policy(
     folder, statements = _open(run_dir)
     skip = Experiment.settings().keys() - {"algorithm", "compile"}
     with _configured(statements, {}, skip=skip) as (experiment, _):
-        return _load(folder, experiment, checkpoint, stochastic)[0]
+        algorithm, params = _load(folder, experiment, checkpoint)
+        spaces, compile = algorithm.spaces, experiment.compile
+        return TrainedPolicy(algorithm, spaces, params, stochastic=stochastic, compile=compile)
+
+
+@contextlib.contextmanager
+def _reopened(
+    run_dir: PathLike, checkpoint: str, **settings: Any
+) -> Iterator[tuple[Experiment, World, Algorithm, Tree]]:
+    """A run's policy, and an environment that it can act in."""
+    folder, statements = _open(run_dir)
+    with _configured(statements, settings, skip=["callbacks"]) as (experiment, builder):
+        runtime.use_threads(experiment.threads)
+        algorithm, params = _load(folder, experiment, checkpoint)
+        with experiment.world() as world:
+            builder.refuse_unknown()
+        if not algorithm.spaces.accepts(world.spaces):
+            raise UsageError(
+                f"The policy was trained for {algorithm.spaces}, and cannot act in {world.spaces}."
+            )
+        yield experiment, dataclasses.replace(world, spaces=algorithm.spaces), algorithm, params
 
 
 @contextlib.contextmanager
@@ -172,18 +225,13 @@ def _open(run_dir: PathLike) -> tuple[RunFolder, Statements]:
     return folder, statements
 
 
-def _load(
-    folder: RunFolder, experiment: Experiment, checkpoint: str, stochastic: bool
-) -> tuple[TrainedPolicy, Spaces]:
+def _load(folder: RunFolder, experiment: Experiment, checkpoint: str) -> tuple[Algorithm, Tree]:
     saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
     if experiment.algorithm is None:
         raise UsageError(f"{folder.resolved} names no algorithm.")
     if not folder.summary.exists():
         _log.warning(f"{folder.path} is unfinished. This policy is from step {saved['step']:,}.")
-    spaces = unpack_spaces(saved["spaces"])
-    algorithm = experiment.algorithm.with_spaces(spaces)
-    params, compile = saved["params"], experiment.compile
-    return TrainedPolicy(algorithm, spaces, params, stochastic=stochastic, compile=compile), spaces
+    return experiment.algorithm.with_spaces(unpack_spaces(saved["spaces"])), saved["params"]
 
 
 def _without_missing_callbacks(experiment: Experiment) -> Experiment:

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import logging
 import signal
-import statistics
 import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
@@ -74,11 +73,12 @@ def _parse(argv: list[str]) -> dict[str, Any]:
 
     flag = add("evaluate", _evaluate, "Score a run's policy.").add_argument
     flag("run_dir")
-    flag("--episodes", type=_count, default=10, help="how many to play (default: 10)")
+    flag("--episodes", type=_count, default=10, help="episodes, or tasks (default: 10)")
     flag("--env", help=f"in place of the run's: {env_help}")
     flag("--seed", type=int, default=0, help="chooses the episodes")
     flag("--checkpoint", choices=["last", "best"], default="last")
     flag("--stochastic", action="store_true", help="sample actions as in training")
+    flag("--adaptation_steps", type=_count, help="of a meta-learner (default: as in training)")
     flag("--json", action="store_true", dest="as_json", help="print one JSON object")
 
     add("list", _list, "List the algorithms and presets.")
@@ -121,14 +121,7 @@ def _evaluate(as_json: bool, **options: Any) -> None:
     # Environments print, from Python and from C, and standard output is for the result alone.
     with runtime.printing_to_stderr():
         evaluation = rlzoo.evaluate(**options)
-    returns = evaluation.returns
-    if as_json:
-        print(json.dumps(dataclasses.asdict(evaluation)))
-        return
-    print(
-        f"Mean return {evaluation.mean_return:,.2f} over {len(returns)} episodes (deviation "
-        f"{statistics.pstdev(returns):,.2f}, from {min(returns):,.2f} to {max(returns):,.2f})"
-    )
+    print(json.dumps(dataclasses.asdict(evaluation)) if as_json else evaluation.summary())
 
 
 def _list() -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rlzoo import registry
@@ -27,13 +27,16 @@ class Experiment(Component):
     env_kwargs: Mapping[str, Any] = setting({}, "Arguments for the environment.")
     wrappers: tuple[Callable[..., Any], ...] = setting((), "Applied in order, innermost first.")
     seed: int = setting(0, "Fixes every random number of the run.", at_least=0)
-    total_steps: int = setting(
-        200_000, "Environment steps to train for.", at_least=1, at_most=10**15
+    total_steps: int | None = setting(
+        None,
+        "Environment steps to train for. None is 200,000, or 2 million for a meta-learner.",
+        at_least=1,
+        at_most=10**15,
     )
     eval_every: int | None = setting(
         None, "Steps between evaluations. None is a tenth of the total, and 0 is never.", at_least=0
     )
-    eval_episodes: int = setting(10, "Episodes in each of them.", at_least=1, at_most=10**6)
+    eval_episodes: int = setting(10, "Episodes in each, or tasks.", at_least=1, at_most=10**6)
     eval_max_steps: int = setting(30_000, "Cuts off an evaluation episode.", at_least=1)
     log_every: int | None = setting(
         None, "Steps between rows of metrics. None is a hundredth of the total.", at_least=1
@@ -43,6 +46,11 @@ class Experiment(Component):
     checkpoint_seconds: float = setting(300.0, "Time between checkpoints.", at_least=0)
     compile: bool = setting(True, "False runs everything as plain Python, for a debugger.")
     threads: int = setting(1, "TensorFlow's threads.", at_least=1, at_most=1024)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.total_steps is None and self.algorithm is not None:
+            object.__setattr__(self, "total_steps", self.algorithm.usual_steps)
 
     @classmethod
     def gin_name(cls) -> str:
@@ -55,16 +63,17 @@ class Experiment(Component):
 
     def make_trainer(self) -> Trainer:
         """A trainer that has checked and compiled everything, and is yet to be started."""
-        if self.algorithm is None:
+        if self.algorithm is None or self.total_steps is None:
             raise UsageError("No algorithm is given. Pass --algorithm, or bind train.algorithm.")
-        example = self.make_env()
-        try:
-            warn_of_unsaved_statistics(example)
+        with self.world() as world:
+            warn_of_unsaved_statistics(world.example)
+            return Trainer(_fitted(self.algorithm, world.spaces), world, self.total_steps)
+
+    @contextlib.contextmanager
+    def world(self) -> Iterator[World]:
+        with contextlib.closing(self.make_env()) as example:
             spaces = Spaces(example.observation_space, example.action_space)
-            world = World(self.make_env, example, spaces, self.seed, self.compile, self.log_info)
-            return Trainer(_fitted(self.algorithm, spaces), world, self.total_steps)
-        finally:
-            example.close()
+            yield World(self.make_env, example, spaces, self.seed, self.compile, self.log_info)
 
 
 def _fitted(algorithm: Algorithm, spaces: Spaces) -> Algorithm:

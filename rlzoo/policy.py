@@ -62,6 +62,12 @@ class TrainedPolicy:
         return self._unpack(outputs)[0]
 
 
+class AdaptedPolicy(TrainedPolicy):
+    """A policy for one task, with what its practice earned before and after each step."""
+
+    mean_return_by_adaptation_step: list[float]
+
+
 class BadObservation(UsageError):
     """An observation has the right form, and a value that no policy can act on."""
 

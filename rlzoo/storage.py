@@ -61,9 +61,9 @@ def _check_memory(buffer: Buffer, spec: FeedSpec) -> None:
     needed += 3 * trees.byte_size(spec)
     available = psutil.virtual_memory().available
     if needed > available:
-        steps, envs = tf.nest.flatten(spec)[0].shape[:2]
+        steps = " x ".join(f"{length:,}" for length in spec["reward"].shape)
         raise UsageError(
-            f"The buffer {buffer}, with rollouts of {steps:,} steps in {envs:,} environments, "
+            f"The buffer {buffer}, with rollouts of {steps} steps, "
             f"needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is free. Make "
             f"it, or the rollouts, at least {needed / available:,.1f} times smaller."
         )

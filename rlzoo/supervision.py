@@ -10,12 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlzoo.environments.making import Env, as_python
 from rlzoo.errors import RunError
-from rlzoo.evaluation import Interrupted, run_episodes
+from rlzoo.evaluation import Evaluator, Interrupted, Trial
 from rlzoo.experiment import Experiment
 from rlzoo.maths.trees import Tree
-from rlzoo.policy import TrainedPolicy, pack_spaces
+from rlzoo.policy import pack_spaces
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.folder import RunFolder
 from rlzoo.runs.logs import Logs
@@ -65,7 +64,7 @@ class Supervisor:
         self._experiment, self._trainer, self._folder = experiment, trainer, folder
         self._checkpoints = Checkpoints(folder.checkpoints)
         self._best: dict[str, float] | None = snapshot["best"] if snapshot else None
-        self._evaluator: tuple[TrainedPolicy, Env] | None = None
+        self._evaluator: Evaluator | None = None
         self._logs = Logs(folder, self._step, snapshot["logs"] if snapshot else None)
         self._saved_step, self._saved_at = self._step, time.monotonic()
         self._due: list[str] = snapshot["due"] if snapshot else []
@@ -94,7 +93,7 @@ class Supervisor:
             finally:
                 progress.close()
                 if self._evaluator:
-                    self._evaluator[1].close()
+                    self._evaluator.close()
             result = self._conclude()
         if signals:
             raise KeyboardInterrupt if signals[0] == signal.SIGINT else SystemExit(128 + signals[0])
@@ -152,27 +151,22 @@ class Supervisor:
             raise
 
     def _evaluate(self, signals: list[int]) -> None:
-        experiment, trainer = self._experiment, self._trainer
         saved = self._policy()
-        if self._evaluator is None:
-            spaces, compile = trainer.world.spaces, experiment.compile
-            policy = TrainedPolicy(trainer.algorithm, spaces, saved["params"], compile=compile)
-            self._evaluator = policy, as_python(experiment.make_env())
-        policy, env = self._evaluator
-        policy.load(saved["params"])
-        # The same episodes every time, so that scores differ by the policy alone.
+        self._evaluator = self._evaluator or self._make_evaluator(saved["params"])
+        evaluation = self._evaluator.run(saved["params"], signals)
+        if self._best is None or evaluation.mean_return >= self._best["return"]:
+            self._checkpoints.save_best(saved)
+            self._best = {"step": self._step, "return": evaluation.mean_return}
+        self._logs.add(evaluation.metrics())
+
+    def _make_evaluator(self, params: Tree) -> Evaluator:
+        experiment, algorithm = self._experiment, self._trainer.algorithm
         seeds = [
             episode_seed(Purpose.PERIODIC_EVALUATION, experiment.seed, episode)
             for episode in range(experiment.eval_episodes)
         ]
-        evaluation = run_episodes(policy, env, seeds, experiment.eval_max_steps, signals)
-        metrics = {"eval/return": evaluation.returns, "eval/length": evaluation.lengths}
-        if evaluation.cut_off:
-            metrics["eval/cut_off"] = [evaluation.cut_off]
-        if self._best is None or evaluation.mean_return >= self._best["return"]:
-            self._checkpoints.save_best(saved)
-            self._best = {"step": self._step, "return": evaluation.mean_return}
-        self._logs.add(metrics)  # type: ignore[arg-type]
+        trial = Trial(seeds, experiment.eval_max_steps)
+        return algorithm.sampler.evaluator(self._trainer.world, algorithm, params, trial)
 
     def _policy(self) -> dict[str, Any]:
         spaces = pack_spaces(self._trainer.world.spaces)

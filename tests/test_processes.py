@@ -34,6 +34,7 @@ REPLAY += ["OffPolicy.warmup_steps = 96", "OffPolicy.batch_size = 16"]
         ("ppo", "Hopper-v5", SMALL),
         ("sac", "HalfCheetah-v5", [*SMALL, *REPLAY, "SAC.normalize_observations = True"]),
         ("td3", "Pendulum-v1", [*SMALL, *REPLAY]),
+        ("maml", "toys:Lever", ["MetaSampler.tasks = 2", "MetaSampler.episodes = 2"]),
         ("dqn", "CartPole-v1", [*SMALL, *REPLAY, "DQN.target_period = 100"]),
     ],
 )

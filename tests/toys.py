@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import functools
 from pathlib import Path
+from random import choice
 
 import gymnasium
 import numpy as np
@@ -157,3 +158,27 @@ def assert_gradient(loss, params, gradient, step=1e-2, tolerance=2e-3):
         slope = tf.reduce_sum(trees.ravel(gradient)[0] * direction)
         assert abs(slope) > 0
         np.testing.assert_allclose(slope, rise / (2 * step), rtol=0.02, atol=tolerance)
+
+
+class Lever(gymnasium.Env):
+    """A family as users write one. The task names the side that pays, and comes from `random`."""
+
+    observation_space = Box(0, 9, (1,))
+
+    def __init__(self, discrete=False):
+        self.action_space = Discrete(2) if discrete else Box(-1, 1, (1,))
+
+    def sample_tasks(self, n):
+        return [{"side": choice(["left", "right"])} for _ in range(n)]
+
+    def set_task(self, task):
+        self.sign = 1 if task["side"] == "right" else -1
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return [0.0], {}
+
+    def step(self, action):
+        self.time += 1
+        push = action[0] if self.action_space.shape else 2 * action - 1
+        return [self.time], self.sign * push, False, self.time == 3, {"sign": self.sign}

@@ -5,32 +5,23 @@ import math
 
 import tensorflow as tf
 
-from rlzoo.algorithm import Algorithm
+from rlzoo.actor_critic import ActorCritic
 from rlzoo.component import setting
-from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec, transition_spec
-from rlzoo.maths import gradients, loops, random, returns, statistics, trees
+from rlzoo.feed import Feed
+from rlzoo.maths import estimators, gradients, loops, random, statistics, trees
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import MLP, Features, Network, StochasticPolicy
 from rlzoo.registry import register
-from rlzoo.samplers import ScaleRewards
-from rlzoo.schedule import Collect, Phase, Update
 
 
 @register("ppo")
 @dataclasses.dataclass(frozen=True)
-class PPO(Algorithm):
+class PPO(ActorCritic):
     """Proximal Policy Optimization: several epochs of clipped policy gradient on each rollout."""
 
-    policy_network: Network = setting(MLP(), "Maps features to the action distribution.")
-    value_network: Network = setting(MLP(), "Maps features to the state's value.")
-    initial_log_std: float = setting(
-        -0.5, "Of Box actions, which the policy sees as [-1, 1].", at_least=-20, at_most=2
-    )
     learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "Adam's step size.", at_least=0)
     epochs: int = setting(10, "Passes over each rollout.", at_least=1, at_most=10_000)
     batch_size: int = setting(256, "Samples in one gradient step.", at_least=1)
-    gae_lambda: float = setting(0.95, "Decay of the advantage estimate.", at_least=0, at_most=1)
     clip_range: Annealed = setting(0.2, "How far the probability ratio may leave 1.", at_least=0)
     value_clip_range: Annealed | None = setting(
         None, "How far a value may leave its old estimate. None does not clip.", at_least=0
@@ -42,53 +33,14 @@ class PPO(Algorithm):
         None, "Ends the update once a minibatch's KL passes 1.5 times this.", above=0
     )
     normalize_advantages: bool = setting(True, "Standardise advantages in each minibatch.")
-    normalize_observations: bool = setting(True, "Standardise Boxes by running moments.")
-    normalize_rewards: bool = setting(True, "Scale rewards by the deviation of their return.")
-
-    @property
-    def features(self) -> Features:
-        return Features(self.spaces.observation, self.normalize_observations)
-
-    @property
-    def policy(self) -> StochasticPolicy:
-        return StochasticPolicy(self.policy_network, self.spaces.action, self.initial_log_std)
-
-    def value(self, params: Tree, features: tf.Tensor) -> tf.Tensor:
-        return tf.squeeze(self.value_network.apply(params["value"], features), axis=-1)
 
     def init(self, key: tf.Tensor) -> Tree:
-        policy_key, value_key = random.split(key)
-        params = {
-            "policy": self.policy.init(policy_key, self.features.size),
-            "value": self.value_network.init(value_key, self.features.size, 1),
-        }
+        params = self.init_params(key)
         return {
             "params": params,
             "adam": gradients.init_adam(params),
             "observations": self.features.init(),
         }
-
-    def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
-        normalizer = self.features.normalizer(state["observations"])
-        return {"policy": state["params"]["policy"], "normalizer": normalizer}
-
-    def noise_spec(self) -> Tree:
-        return self.policy.noise
-
-    def act(
-        self, params: Tree, observation: Tree, carry: Tree, noise: Tree
-    ) -> tuple[Tree, Tree, Feed]:
-        policy = self.policy(params["policy"], self.features(observation, params["normalizer"]))
-        action = policy.sample(noise)
-        return action, carry, {"log_prob": policy.log_prob(action)}
-
-    def schedule(self) -> list[Phase]:
-        processors = [ScaleRewards(self.gamma)] if self.normalize_rewards else []
-        collect = Collect(self.sampler, self.buffer, processors=processors)
-        return [Phase([collect, Update(self.buffer)])]
-
-    def feed_spec(self) -> FeedSpec:
-        return batch_spec({**transition_spec(self.spaces), "log_prob": FLOAT}, axes=2)
 
     def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         samples = trees.merge_axes(self.estimate(state, feed))
@@ -120,33 +72,11 @@ class PPO(Algorithm):
         state = {"params": params, "adam": adam, "observations": observations}
         return state, {**outputs, "explained_variance": fit, "learning_rate": learning_rate}
 
-    def estimate(self, state: Tree, feed: Feed) -> Feed:
-        """Advantages and value targets for a rollout, with all else that the loss reads."""
-        normalizer = self.features.normalizer(state["observations"])
-        features = self.features(feed["observation"], normalizer)
-        values = self.value(state["params"], features)
-        next_values = self.value(
-            state["params"], self.features(feed["next_observation"], normalizer)
-        )
-        ends = feed["terminated"], feed["truncated"]
-        advantages = returns.generalized_advantages(
-            feed["reward"], values, next_values, *ends, self.gamma, self.gae_lambda
-        )
-        return {
-            "features": features,
-            "action": feed["action"],
-            "log_prob": feed["log_prob"],
-            "value": values,
-            "advantage": advantages,
-            "target": values + advantages,
-        }
-
     def loss(self, params: Tree, batch: Feed, progress: tf.Tensor) -> tuple[tf.Tensor, Feed]:
         """Equation 9 of the paper, on a minibatch."""
         policy = self.policy(params["policy"], batch["features"])
         log_ratio = policy.log_prob(batch["action"]) - batch["log_prob"]
         ratio, clip_range = tf.exp(log_ratio), anneal(self.clip_range, progress)
-        clipped_ratio = tf.clip_by_value(ratio, 1.0 - clip_range, 1.0 + clip_range)
         advantages = batch["advantage"]
         if self.normalize_advantages:
             advantages = statistics.standardize(advantages, batch["valid"])
@@ -159,11 +89,11 @@ class PPO(Algorithm):
             value_errors = tf.maximum(value_errors, tf.square(clipped - batch["target"]))
 
         terms = {
-            "policy_loss": -tf.minimum(ratio * advantages, clipped_ratio * advantages),
+            "policy_loss": -estimators.clipped(ratio, advantages, clip_range),
             "value_loss": value_errors,
             "entropy": policy.entropy(),
             "kl": ratio - 1.0 - log_ratio,
-            "clip_fraction": tf.cast(ratio != clipped_ratio, tf.float32),
+            "clip_fraction": tf.cast(tf.abs(ratio - 1.0) > clip_range, tf.float32),
         }
         means = {name: statistics.masked_mean(x, batch["valid"]) for name, x in terms.items()}
         bonus = anneal(self.entropy_coefficient, progress) * means["entropy"]

@@ -11,20 +11,16 @@ import tensorflow as tf
 from rlzoo import registry, runtime
 from rlzoo.algorithm import Algorithm
 from rlzoo.checks.report import Failure, Report
-from rlzoo.checks.tasks import FollowTheSign
+from rlzoo.checks.tasks import TASKS
 from rlzoo.errors import UsageError
-from rlzoo.evaluation import run_episodes
+from rlzoo.evaluation import Trial
 from rlzoo.experiment import Experiment
 from rlzoo.importing import import_module
 from rlzoo.maths import trees
 from rlzoo.maths.gradients import is_frozen
 from rlzoo.maths.trees import Tree
-from rlzoo.policy import TrainedPolicy
 from rlzoo.runs import archives
 from rlzoo.training import Trainer
-
-_TOTAL_STEPS = 50_000
-_LEAST_RETURN = 0.9
 
 
 def check_algorithm(algorithm: str | Algorithm) -> Report:
@@ -33,11 +29,12 @@ def check_algorithm(algorithm: str | Algorithm) -> Report:
     if isinstance(algorithm, str):
         algorithm = _load(algorithm)
     report = Report()
+    task = next(task for kind, task in TASKS.items() if isinstance(algorithm.sampler, kind))
     for kind, continuous in {"discrete": False, "continuous": True}.items():
-        env = functools.partial(FollowTheSign, continuous)
+        env = functools.partial(task, continuous)
         if isinstance(env().action_space, algorithm.action_spaces):
-            experiment = Experiment(algorithm, env, total_steps=_TOTAL_STEPS)
-            _Checks(experiment, env()).run(report, f"{kind} actions, ")
+            experiment = Experiment(algorithm, env, total_steps=task.total_steps)
+            _Checks(experiment, task.least_return).run(report, f"{kind} actions, ")
     if not report.results:
         report.results["interface"] = False, "The kit has tasks for Box and Discrete actions only."
     return report
@@ -57,8 +54,8 @@ def _load(name: str) -> Algorithm:
 class _Checks:
     """The checks build on one another, so that they share trainers and their compilation."""
 
-    def __init__(self, experiment: Experiment, env: FollowTheSign) -> None:
-        self._experiment, self._env = experiment, env
+    def __init__(self, experiment: Experiment, least_return: float) -> None:
+        self._experiment, self._least_return = experiment, least_return
         self._open = contextlib.ExitStack()
 
     def run(self, report: Report, prefix: str) -> None:
@@ -98,17 +95,20 @@ class _Checks:
 
     def _learns(self) -> str:
         trainer = self._trainer
-        policy = TrainedPolicy(trainer.algorithm, trainer.world.spaces, trainer.policy_params())
+        algorithm, trial = trainer.algorithm, Trial(range(40), 5)
+        evaluator = algorithm.sampler.evaluator(
+            trainer.world, algorithm, trainer.policy_params(), trial
+        )
+        self._open.callback(evaluator.close)
         while True:
-            until = trainer.position.step + 500
+            until = trainer.position.step + trainer.total_steps // 100
             while trainer.position.step < until and not trainer.finished:
                 trainer.iterate()
-            policy.load(trainer.policy_params())
-            score = run_episodes(policy, self._env, range(40), 5).mean_return
+            score = evaluator.run(trainer.policy_params()).mean_return
             outcome = (
                 f"return {score:.2f} after {trainer.position.step:,} steps (chance 0.5, best 1)"
             )
-            if score >= _LEAST_RETURN:
+            if score >= self._least_return:
                 return outcome
             if trainer.finished:
                 raise Failure(outcome)

@@ -10,10 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.checks.report import Failure, Report
-from rlzoo.environments.making import Env, as_python, make_env
+from rlzoo.environments import families
+from rlzoo.environments.making import Env, as_python, first_observation, make_env
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.maths import trees
-from rlzoo.samplers.copies import first_observation
 from rlzoo.spaces import Spaces, structure
 
 _EPISODES = 3
@@ -43,6 +43,10 @@ def check_env(env: str | Callable[..., Any]) -> Report:
                 f"{sum(len(e.rewards) for e in episodes):,} random steps gave well-formed results"
             )
 
+        if families.lacks(used) != families.METHODS and not report.run(
+            "tasks", lambda: _share_a_task(used, fresh)
+        ):
+            return report
         if report.run("spaces", lambda: str(_spaces(used))) and report.run("steps", steps):
             report.run("observations within their space", lambda: _within(used, episodes))
             report.run("episodes end", lambda: _ends(episodes))
@@ -52,6 +56,16 @@ def check_env(env: str | Callable[..., Any]) -> Report:
 
 def _spaces(env: Env) -> Spaces:
     return Spaces(env.observation_space, env.action_space)
+
+
+def _share_a_task(used: Env, fresh: Env) -> str:
+    """Leaves the two in the same task if a seed fixes the tasks, which replaying then shows."""
+    families.require_family(used)
+    if not families.has_seeded_tasks(used, _EPISODES):
+        raise Failure(families.UNSEEDED)
+    for env in (used, fresh):
+        families.set_task(env, families.sample_tasks(env, _EPISODES, 0)[0])
+    return "sample_tasks and set_task work, and a seed fixes the tasks"
 
 
 def _play(env: Env, seed: int) -> _Episode:

@@ -1,4 +1,4 @@
-"""A task that any working algorithm learns in seconds."""
+"""Tasks that any working algorithm learns in seconds."""
 
 from typing import Any
 
@@ -6,12 +6,16 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from rlzoo.samplers import MetaSampler, Sampler
+
 
 class FollowTheSign(gymnasium.Env[Any, Any]):
     """Each step shows a sign, and pays 1/5 for an action on its side. Chance earns 0.5, the best 1.
 
     Half of the episodes end by termination and half by truncation, always after five steps.
     """
+
+    total_steps, least_return = 50_000, 0.9
 
     def __init__(self, continuous: bool) -> None:
         self.observation_space = Box(-2.0, 2.0, (2,))
@@ -34,3 +38,26 @@ class FollowTheSign(gymnasium.Env[Any, Any]):
     def _show(self) -> np.ndarray:
         self._sign = 1 if self.np_random.random() < 0.5 else -1
         return np.array([self._sign, self._time / 5], np.float32)
+
+
+class GuessTheSign(FollowTheSign):
+    """A family of two tasks, in one of which the sign is shown reversed."""
+
+    total_steps, least_return = 600_000, 0.75
+    _reversal = 1
+
+    def sample_tasks(self, count: int) -> list[int]:
+        return self.np_random.choice([-1, 1], count).tolist()
+
+    def set_task(self, task: int) -> None:
+        self._reversal = task
+
+    def _show(self) -> np.ndarray:
+        return super()._show() * np.array([self._reversal, 1], np.float32)
+
+
+# An algorithm gets the first task that its sampler fits.
+TASKS: dict[type, type[FollowTheSign]] = {
+    MetaSampler: GuessTheSign,
+    Sampler: FollowTheSign,
+}

@@ -4,6 +4,7 @@ Name one as `--env rlzoo.compiled:CartPole`.
 """
 
 from rlzoo.compiled.classic_control import CartPole, Pendulum
-from rlzoo.compiled.environment import CompiledEnv
+from rlzoo.compiled.environment import CompiledEnv, CompiledTasks
+from rlzoo.compiled.points import Corners, Navigation
 
-__all__ = ["CartPole", "CompiledEnv", "Pendulum"]
+__all__ = ["CartPole", "CompiledEnv", "CompiledTasks", "Corners", "Navigation", "Pendulum"]

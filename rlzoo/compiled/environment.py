@@ -38,6 +38,18 @@ class CompiledEnv(abc.ABC):
         """There is nothing to release, unless a subclass holds something."""
 
 
+class CompiledTasks(CompiledEnv):
+    """A compiled family of tasks. A state holds its task, which `observe` keeps hidden."""
+
+    @abc.abstractmethod
+    def sample_tasks(self, key: tf.Tensor, count: int) -> Tree:
+        """`count` tasks, as a batch."""
+
+    @abc.abstractmethod
+    def set_task(self, state: Tree, task: Tree) -> Tree:
+        """States that come from `reset`, each with its row of `task`."""
+
+
 class _Stepped(gymnasium.Env[Any, Any]):
     def __init__(self, env: CompiledEnv) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space

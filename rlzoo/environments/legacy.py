@@ -5,6 +5,7 @@ import pkgutil
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces
 
 
@@ -43,6 +44,16 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         observation, reward, done, info = result
         truncated = bool(done and info.get("TimeLimit.truncated", False))
         return observation, reward, bool(done) and not truncated, truncated, info
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def seed_generator(self, seed: int) -> None:
+        """Seeds the environment's own random numbers, without a reset."""
+        if hasattr(self._core, "seed"):
+            self._core.seed(seed)
+        else:
+            self._core.np_random = np.random.default_rng(seed)
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

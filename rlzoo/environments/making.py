@@ -73,6 +73,20 @@ def as_python(env: Env | CompiledEnv) -> Env:
     return env.as_gymnasium() if isinstance(env, CompiledEnv) else env
 
 
+def first_observation(env: Env, seed: int) -> Any:
+    result = env.reset(seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise UsageError(
+            f"{env}.reset must return (observation, info), not {type(result).__name__}."
+        )
+    return result[0]
+
+
+def require_distinct(envs: Sequence[Env]) -> None:
+    if len({id(env.unwrapped) for env in envs}) < len(envs):
+        raise UsageError("train.env must make a new environment each time that it is called.")
+
+
 def _find(source: str) -> Callable[..., Any]:
     module_name, _, name = source.rpartition(":")
     module = import_module(module_name) if module_name else None

@@ -33,6 +33,22 @@ class Gaussian:
         log_std = self.log_std + tf.zeros_like(self.mean)
         return tf.reduce_sum(log_std + 0.5 + _HALF_LOG_TWO_PI, axis=-1)
 
+    def kl(self, other: "Distribution") -> tf.Tensor:
+        """KL(self || other)."""
+        assert isinstance(other, Gaussian)
+        narrowing = self.log_std - other.log_std
+        shift = (self.mean - other.mean) * tf.exp(-other.log_std)
+        return tf.reduce_sum(
+            0.5 * (tf.square(shift) + tf.math.expm1(2 * narrowing)) - narrowing, -1
+        )
+
+    @property
+    def parameters(self) -> list[tf.Tensor]:
+        return [self.mean, self.log_std]
+
+    def with_parameters(self, parameters: list[tf.Tensor]) -> "Gaussian":
+        return Gaussian(*parameters)
+
 
 @dataclasses.dataclass(frozen=True)
 class SquashedGaussian:
@@ -76,6 +92,19 @@ class Categorical:
     def entropy(self) -> tf.Tensor:
         log_probs = self.log_probs()
         return -self._total(tf.reduce_sum(tf.exp(log_probs) * log_probs, axis=-1))
+
+    def kl(self, other: "Distribution") -> tf.Tensor:
+        """KL(self || other)."""
+        assert isinstance(other, Categorical)
+        ours, theirs = self.log_probs(), other.log_probs()
+        return self._total(tf.reduce_sum(tf.exp(ours) * (ours - theirs), axis=-1))
+
+    @property
+    def parameters(self) -> list[tf.Tensor]:
+        return [self.logits]
+
+    def with_parameters(self, parameters: list[tf.Tensor]) -> "Categorical":
+        return Categorical(parameters[0], self.branched)
 
     def _total(self, by_branch: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(by_branch, axis=-1) if self.branched else by_branch

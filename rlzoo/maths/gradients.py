@@ -36,6 +36,13 @@ def is_frozen(path: str) -> bool:
     return "frozen" in path.split("/")
 
 
+def trainable(params: Tree) -> Tree:
+    """Ones in the shape of each weight, and zeros in that of a frozen one."""
+    weights = trees.with_paths(params).items()
+    leaves = [tf.zeros_like(x) if is_frozen(path) else tf.ones_like(x) for path, x in weights]
+    return tf.nest.pack_sequence_as(params, leaves)
+
+
 def init_adam(params: Tree) -> Tree:
     zeros = tf.nest.map_structure(tf.zeros_like, params)
     return {"count": tf.constant(0, tf.int64), "mean": zeros, "square": zeros}

@@ -49,6 +49,16 @@ def merge_axes(tree: Tree, count: int = 2) -> Tree:
     return tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[count:]]), tree)
 
 
+def split_axis(tree: Tree, *lengths: int) -> Tree:
+    """The reverse of `merge_axes`: the first axis of every leaf becomes several."""
+    return tf.nest.map_structure(lambda x: tf.reshape(x, [*lengths, *x.shape[1:]]), tree)
+
+
+def tile(tree: Tree, count: int) -> Tree:
+    """`count` copies of every leaf, along a new first axis."""
+    return tf.nest.map_structure(lambda x: tf.broadcast_to(x, [count, *x.shape]), tree)
+
+
 def take(tree: Tree, indices: tf.Tensor) -> Tree:
     """Rows of every leaf."""
     return tf.nest.map_structure(lambda leaf: tf.gather(leaf, indices), tree)

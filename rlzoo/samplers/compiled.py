@@ -2,11 +2,10 @@
 
 import tensorflow as tf
 
-from rlzoo.acting import Policy, acting_step, initial_carries
+from rlzoo.acting import Policy, acting_step, draw_noise, initial_carries
 from rlzoo.compilation import output_spec
 from rlzoo.compiled import CompiledEnv
 from rlzoo.environments.observations import ObservationReader
-from rlzoo.errors import UsageError
 from rlzoo.maths import loops, random, trees
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import EpisodeTally
@@ -18,10 +17,7 @@ class CompiledCollector(Collector):
     traced = True
 
     def __init__(self, world: World, env: CompiledEnv, num_envs: int, steps: int) -> None:
-        if world.log_info:
-            raise UsageError(
-                "A compiled environment has no info, so train.log_info cannot be used."
-            )
+        world.refuse_log_info()
         self._world, self._env, self._num_envs, self._steps = world, env, num_envs, steps
         self._reader = ObservationReader(world.spaces)
         self._tally = EpisodeTally(num_envs)
@@ -36,11 +32,6 @@ class CompiledCollector(Collector):
     def bind(self, policy: Policy, params_spec: Tree) -> Roller:
         env, spaces, steps, count = self._env, self._world.spaces, self._steps, self._num_envs
         act = acting_step(policy, spaces)
-
-        def draw_noise(key: tf.Tensor, *axes: int) -> Tree:
-            kinds = tf.nest.flatten(policy.noise_spec())
-            drawn = [kind.draw(random.fold_in(key, i), *axes) for i, kind in enumerate(kinds)]
-            return tf.nest.pack_sequence_as(policy.noise_spec(), drawn)
 
         def rollout(state: Tree, carry: Tree, params: Tree, key: tf.Tensor) -> Tree:
             noise_key, reset_key, step_key = random.split(key, 3)
@@ -71,14 +62,16 @@ class CompiledCollector(Collector):
                 going_on = {"env": moved, "time": time}, carry
                 return trees.select(terminated | truncated, anew, going_on), transition
 
-            inputs = draw_noise(noise_key, steps, count), resets, keys
+            inputs = draw_noise(policy, noise_key, steps, count), resets, keys
             (state, carry), batch = loops.scan(step, (state, carry), inputs)
             report = {name: batch[name] for name in ("observation", "reward", "next_observation")}
             return state, carry, batch, {**report, "done": batch["terminated"] | batch["truncated"]}
 
         carry = initial_carries(policy, count)
         stored_spec = output_spec(
-            lambda params, x: act(params, x, carry, draw_noise(random.make_key(), count))[2],
+            lambda params, x: act(params, x, carry, draw_noise(policy, random.make_key(), count))[
+                2
+            ],
             params_spec,
             trees.batched(spaces.observation_spec, count),
         )

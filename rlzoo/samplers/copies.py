@@ -12,9 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.acting import action_unpacker
-from rlzoo.environments.making import Env, as_python
+from rlzoo.environments.making import Env, as_python, first_observation, require_distinct
 from rlzoo.environments.observations import ObservationReader
-from rlzoo.errors import UsageError
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import EpisodeTally, Purpose, episode_seed
 from rlzoo.samplers.sampler import Metrics, World
@@ -41,8 +40,7 @@ class Copies:
     def start(self, snapshot: Tree | None) -> None:
         for _ in range(self._count):
             self.envs.append(as_python(self._world.make_env()))
-        if len({id(env.unwrapped) for env in self.envs}) < self._count:
-            raise UsageError("train.env must make a new environment each time that it is called.")
+        require_distinct(self.envs)
         if snapshot is None:
             self.observation = self.reader.stack([self.reset(i) for i in range(self._count)])
             return
@@ -117,12 +115,3 @@ class Copies:
         )
         same_place = all(np.array_equal(now[0], then[index]) for now, then in pairs)
         return same_place and bool(np.isclose(total, self.tally.returns[index], rtol=1e-9))
-
-
-def first_observation(env: Env, seed: int) -> Any:
-    result = env.reset(seed=seed)
-    if not (isinstance(result, tuple) and len(result) == 2):
-        raise UsageError(
-            f"{env}.reset must return (observation, info), not {type(result).__name__}."
-        )
-    return result[0]

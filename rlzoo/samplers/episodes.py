@@ -22,6 +22,11 @@ def episode_seed(purpose: Purpose, *labels: int) -> int:
     return int(make_key("episode", *labels)[0]) % 2**29 * 4 + purpose
 
 
+def child_seed(seed: int, *labels: int) -> int:
+    """Another seed of the same purpose."""
+    return episode_seed(Purpose.TRAINING, seed, *labels) + seed % 4
+
+
 class EpisodeTally:
     """The return and length so far of each environment's episode."""
 

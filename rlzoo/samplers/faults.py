@@ -16,6 +16,18 @@ def check_rollout(
     step: int,
 ) -> None:
     """Raises for the earliest bad value in [time, env, ...] arrays that begin at `step`."""
+    if fault := first_fault(reader, observations, rewards, next_observations):
+        (time, env), problem = fault
+        raise RunError(f"{locate(env, time, step, rewards.shape[1])} {problem}.")
+
+
+def first_fault(
+    reader: ObservationReader,
+    observations: Sequence[np.ndarray],
+    rewards: np.ndarray,
+    next_observations: Sequence[np.ndarray],
+) -> tuple[tuple[int, ...], str] | None:
+    """The index of the earliest bad value, and what the environment did there."""
     faults = []
     if fault := reader.first_fault(observations):
         faults.append((fault[0], f"began with {fault[1]}"))
@@ -24,9 +36,7 @@ def check_rollout(
         faults.append((index, f"returned {rewards[index]} as its reward"))
     if fault := reader.first_fault(next_observations):
         faults.append((fault[0], f"returned {fault[1]}"))
-    if faults:
-        (time, env), problem = min(faults, key=lambda fault: fault[0])
-        raise RunError(f"{locate(env, time, step, rewards.shape[1])} {problem}.")
+    return min(faults, key=lambda fault: fault[0], default=None)
 
 
 def locate(env: int, time: int, step: int, num_envs: int) -> str:

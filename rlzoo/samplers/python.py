@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from rlzoo.errors import RunError, UsageError
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.copies import Copies
 from rlzoo.samplers.faults import check_rollout, locate
+from rlzoo.samplers.results import STEP_FORM, InfoValues, as_number
 from rlzoo.samplers.sampler import Collector, Metrics, Roller, World, rollout_spec
 from rlzoo.spaces import structure
 
@@ -62,7 +62,7 @@ class PythonCollector(Collector):
         carry_slice = slice(self._action_count, self._action_count + len(carry))
         step_functions = [env.step for env in copies.envs]
         act, unpack, stack = actor.step, copies.unpack_actions, copies.reader.stack
-        observation, infos = copies.observation, _InfoValues(self._world.log_info)
+        observation, infos = copies.observation, InfoValues(self._world.log_info)
         rewards = np.zeros((steps, count))
         terminated, truncated = np.zeros((2, steps, count), bool)
         rows: list[tuple[np.ndarray, ...]] = []
@@ -76,14 +76,12 @@ class PythonCollector(Collector):
             try:
                 seen, reward, ended, cut, info = zip(*results, strict=True)
             except (ValueError, TypeError):
-                raise UsageError(
-                    "step must return (observation, reward, terminated, truncated, info)."
-                ) from None
+                raise UsageError(STEP_FORM) from None
             next_observation = stack(seen)
             try:
                 rewards[time] = reward
             except (ValueError, TypeError):
-                rewards[time] = [_as_number(value, "The reward") for value in reward]
+                rewards[time] = [as_number(value, "The reward") for value in reward]
             rows.append((*observation, *next_observation, *outputs))
             observation, carry = next_observation, outputs[carry_slice]
             if infos.keys:
@@ -135,28 +133,3 @@ class PythonCollector(Collector):
                 f"{locate(env, time, taken, self._num_envs)} was about to get the action "
                 f"{action[env]}. The policy is at fault: its observation was finite."
             )
-
-
-class _InfoValues:
-    """The numbers that steps put under some keys of `info`. A key `a/b` is info["a"]["b"] too."""
-
-    def __init__(self, keys: Sequence[str]) -> None:
-        self.keys = keys
-        self.values: Metrics = {}
-
-    def add(self, infos: Sequence[dict[str, Any]]) -> None:
-        for key in self.keys:
-            for info in infos:
-                value: Any = info
-                for part in [key] if key in info else key.split("/"):
-                    value = value.get(part) if isinstance(value, dict) else None
-                if value is not None:
-                    number = _as_number(value, f"To be logged, info['{key}']")
-                    self.values.setdefault(f"info/{key}", []).append(number)
-
-
-def _as_number(value: Any, subject: str) -> float:
-    try:
-        return np.asarray(value, float).item()
-    except (ValueError, TypeError):
-        raise UsageError(f"{subject} must be one number, not {value!r}.") from None

@@ -8,10 +8,13 @@ from typing import Any, ClassVar
 from rlzoo.acting import Policy
 from rlzoo.compiled import CompiledEnv
 from rlzoo.component import Component
-from rlzoo.environments.making import Env
+from rlzoo.environments.making import Env, as_python
+from rlzoo.errors import UsageError
+from rlzoo.evaluation import EpisodeEvaluator, Evaluator, Trial
 from rlzoo.feed import FLAG, Feed, FeedSpec, transition_spec
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
+from rlzoo.policy import TrainedPolicy
 from rlzoo.spaces import Spaces
 
 Metrics = dict[str, list[float]]
@@ -27,6 +30,12 @@ class World:
     seed: int
     compile: bool = True
     log_info: tuple[str, ...] = ()
+
+    def refuse_log_info(self) -> None:
+        if self.log_info:
+            raise UsageError(
+                "A compiled environment has no info, so train.log_info cannot be used."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +93,17 @@ class Sampler(Component, abc.ABC):
 
     @abc.abstractmethod
     def open(self, world: World) -> Collector: ...
+
+    def evaluator(self, world: World, policy: Policy, params: Tree, trial: Trial) -> Evaluator:
+        """How a policy that learnt from this sampler is scored. By default, on whole episodes."""
+        if trial.adaptation_steps is not None:
+            raise UsageError(
+                f"{type(policy).__name__} is no meta-learner, so it takes no adaptation steps."
+            )
+        player = TrainedPolicy(
+            policy, world.spaces, params, stochastic=trial.stochastic, compile=world.compile
+        )
+        return EpisodeEvaluator(player, as_python(world.make_env()), trial)
 
 
 def rollout_spec(spaces: Spaces, stored_spec: FeedSpec, steps: int, num_envs: int) -> FeedSpec:

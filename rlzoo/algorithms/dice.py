@@ -1,0 +1,23 @@
+"""MAML with the infinitely differentiable Monte Carlo estimator, DiCE (Foerster et al. 2018)."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from rlzoo.component import setting
+from rlzoo.feed import Feed
+from rlzoo.maths import estimators
+from rlzoo.meta_learner import OneOuterStep
+from rlzoo.registry import register
+from rlzoo.samplers import DiceProcessor
+
+
+@register("dice")
+@dataclasses.dataclass(frozen=True)
+class DiCE(OneOuterStep):
+    """MAML whose inner surrogate has unbiased derivatives of every order, and more variance."""
+
+    processor: DiceProcessor = setting(DiceProcessor(), "Turns each round's rewards into credit.")
+
+    def inner_gain(self, log_prob: tf.Tensor, paths: Feed) -> tf.Tensor:
+        return estimators.dice(log_prob, paths["dice_reward"])

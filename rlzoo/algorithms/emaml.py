@@ -1,0 +1,21 @@
+"""E-MAML (Stadie et al. 2018)."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from rlzoo.algorithms.maml import MAML
+from rlzoo.feed import Feed
+from rlzoo.meta_learner import task_means
+from rlzoo.registry import register
+
+
+@register("e-maml")
+@dataclasses.dataclass(frozen=True)
+class EMAML(MAML):
+    """MAML that also credits the actions before adaptation with the reward after it."""
+
+    def outer_gain(self, log_probs: list[tf.Tensor], rounds: list[Feed]) -> tf.Tensor:
+        outcome = task_means(rounds[-1]["adj_avg_rewards"], rounds[-1])
+        exploration = outcome * task_means(log_probs[0], rounds[0])
+        return super().outer_gain(log_probs, rounds) + exploration

@@ -1,0 +1,18 @@
+"""Trust Region Policy Optimization (Schulman et al. 2015)."""
+
+import dataclasses
+
+from rlzoo.algorithms.vpg import VPG
+from rlzoo.component import setting
+from rlzoo.policy_steps import PolicyStep, TrustRegion
+from rlzoo.registry import register
+from rlzoo.samplers import Rollouts, Sampler
+
+
+@register("trpo")
+@dataclasses.dataclass(frozen=True)
+class TRPO(VPG):
+    """Trust Region Policy Optimization: VPG whose step is natural, and bounded in KL divergence."""
+
+    sampler: Sampler = setting(Rollouts(), "Collects experience.")
+    policy_step: PolicyStep = setting(TrustRegion(damping=0.1), "Moves the policy.")

@@ -1,0 +1,132 @@
+"""Families of tasks: environments with `sample_tasks(count)` and `set_task(task)`."""
+
+import contextlib
+import copy
+import logging
+import random
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlzoo.environments.legacy import LegacyEnv
+from rlzoo.environments.making import Env, first_observation
+from rlzoo.errors import UsageError
+
+METHODS = ["sample_tasks", "set_task"]
+UNSEEDED = (
+    "sample_tasks gave other tasks for the same seed, so runs will neither repeat nor resume "
+    "exactly. Draw them from self.np_random."
+)
+
+_HOW_TO = """Add these to its class, where a task is any value:
+
+    def sample_tasks(self, count):
+        return list(self.np_random.uniform(-1, 1, count))
+
+    def set_task(self, task):
+        self.goal = task
+
+Or try a built-in family, such as rlzoo.compiled:Navigation."""
+_USUAL_HORIZON = 100
+_PROBES, _LONGEST_PROBE = 5, 1_000
+
+_log = logging.getLogger(__name__)
+
+
+def lacks(env: Env) -> list[str]:
+    return [name for name in METHODS if _method(env, name) is None]
+
+
+def require_family(env: Env) -> None:
+    if missing := lacks(env):
+        name = env.spec.id if env.spec else type(env.unwrapped).__name__
+        raise UsageError(
+            f"A meta-learner needs a family of tasks, and {name} has no {' or '.join(missing)}. "
+            + _HOW_TO
+        )
+
+
+def sample_tasks(env: Env, count: int, seed: int) -> list[Any]:
+    if isinstance(env.unwrapped, LegacyEnv):
+        env.unwrapped.seed_generator(seed)
+    env.unwrapped.np_random = np.random.default_rng(seed)
+    with seeded_globals(seed):
+        drawn = _method(env, "sample_tasks")(count)
+        tasks = list(drawn) if np.iterable(drawn) and not isinstance(drawn, dict | str) else None
+    if tasks is None or len(tasks) != count:
+        raise UsageError(f"sample_tasks({count}) must return a list of {count} tasks: {drawn!r}")
+    return tasks
+
+
+def set_task(env: Env, task: Any) -> None:
+    _method(env, "set_task")(task)
+
+
+def has_seeded_tasks(env: Env, count: int) -> bool:
+    """Tasks need not be comparable, so this compares how they print, without addresses."""
+    first, second = (re.sub(r"0x\w+", "", repr(sample_tasks(env, count, 0))) for _ in range(2))
+    return first == second
+
+
+def warn_of_unseeded_tasks(env: Env, count: int) -> None:
+    if not has_seeded_tasks(env, count):
+        _log.warning(UNSEEDED)
+
+
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Families often draw from `np.random` or `random`. Both are put back afterwards."""
+    states = np.random.get_state(), random.getstate()
+    np.random.seed(seed)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(states[0])
+        random.setstate(states[1])
+
+
+def find_horizon(env: Env) -> int:
+    """The environment's time limit: the one that it declares, or the one that random play meets."""
+    limits, layer = [], env
+    while isinstance(layer, gymnasium.Wrapper):
+        if isinstance(layer, gymnasium.wrappers.TimeLimit):
+            limits.append(layer._max_episode_steps)
+        layer = layer.env
+    if limits:
+        return min(limits)
+    with seeded_globals(0):
+        tasks = sample_tasks(env, _PROBES, 0)
+        probes = [_probe(env, task, seed) for seed, task in enumerate(tasks)]
+    lengths = [length for length, _ in probes if length is not None]
+    if any(truncated for _, truncated in probes) or lengths == lengths[:1] * _PROBES != []:
+        return max(lengths)
+    horizon = max([_USUAL_HORIZON, *lengths])
+    _log.warning(
+        f"The environment shows no time limit, so episodes are cut off after {horizon} steps. "
+        "MetaSampler.horizon sets that."
+    )
+    return horizon
+
+
+def _probe(env: Env, task: Any, seed: int) -> tuple[int | None, bool]:
+    """The length of a random episode, or None if it goes on, and whether it was truncated."""
+    actions = copy.deepcopy(env.action_space)
+    actions.seed(seed)
+    set_task(env, task)
+    first_observation(env, seed)
+    for length in range(1, _LONGEST_PROBE + 1):
+        *_, terminated, truncated, _ = env.step(actions.sample())
+        if terminated or truncated:
+            return length, bool(truncated)
+    return None, False
+
+
+def _method(env: Env, name: str) -> Any:
+    try:
+        return env.get_wrapper_attr(name)
+    except AttributeError:
+        return None

@@ -1,0 +1,176 @@
+"""What gradient-based meta-learners share: inner steps that can be differentiated through.
+
+A round is the episodes that all tasks play with one set of parameters. Its paths are
+[task, episode, time]. A feed has an axis before those, for the rounds before and after each step.
+"""
+
+import abc
+import dataclasses
+from typing import ClassVar
+
+import tensorflow as tf
+
+from rlzoo.algorithm import Algorithm
+from rlzoo.buffers import OnPolicy
+from rlzoo.component import setting
+from rlzoo.errors import UsageError
+from rlzoo.feed import FLAG, FLOAT, Feed, FeedSpec, batch_spec
+from rlzoo.maths import estimators, gradients, statistics, trees
+from rlzoo.maths.distributions import Distribution
+from rlzoo.maths.trees import Tree
+from rlzoo.networks import MLP, Features, Network, StochasticPolicy
+from rlzoo.policy_steps import PolicyStep, Surrogate, TrustRegion
+from rlzoo.samplers import MetaProcessor, MetaSampler, PathProcessor
+
+
+@dataclasses.dataclass(frozen=True)
+class MetaLearner(Algorithm):
+    """Learns weights from which a few steps of the policy gradient solve any task of a family."""
+
+    usual_steps: ClassVar[int] = 2_000_000
+
+    sampler: MetaSampler = setting(MetaSampler(), "Draws tasks, and plays and adapts in them.")
+    buffer: OnPolicy = setting(OnPolicy(), "Holds the rounds between collecting and updating.")
+    processor: PathProcessor = setting(MetaProcessor(), "Turns each round's rewards into credit.")
+    network: Network = setting(MLP(), "Maps features to the action distribution.")
+    initial_log_std: float = setting(
+        0.0, "Of Box actions, which the policy sees as [-1, 1].", at_least=-20, at_most=2
+    )
+    inner_steps: int = setting(1, "Adaptation steps in training.", at_least=1, at_most=20)
+    inner_learning_rate: float = setting(0.1, "The size of each.", above=0)
+    learn_inner_rates: bool = setting(False, "Learn a size for each weight, starting from that.")
+    extra_step_scale: float = setting(
+        0.5, "Scales the steps that evaluation takes beyond `inner_steps`.", at_least=0
+    )
+    first_order: bool = setting(False, "Take the inner gradients as constants.")
+
+    @property
+    def features(self) -> Features:
+        return Features(self.spaces.observation)
+
+    @property
+    def policy(self) -> StochasticPolicy:
+        return StochasticPolicy(self.network, self.spaces.action, self.initial_log_std)
+
+    def init_params(self, key: tf.Tensor) -> Tree:
+        params = {"policy": self.policy.init(key, self.features.size)}
+        if self.learn_inner_rates:
+            params["inner_rates"] = self._constant_rates(params["policy"])
+        return params
+
+    def noise_spec(self) -> Tree:
+        return self.policy.noise
+
+    def act(
+        self, params: Tree, observation: Tree, carry: Tree, noise: Tree
+    ) -> tuple[Tree, Tree, Feed]:
+        policy = self.policy(params["policy"], self.features(observation))
+        action = policy.sample(noise)
+        return action, carry, {"log_prob": policy.log_prob(action)}
+
+    def feed_spec(self) -> FeedSpec:
+        step = {"observation": self.spaces.observation_spec, "action": self.spaces.action_spec}
+        return batch_spec({**step, "reward": FLOAT, "log_prob": FLOAT, "valid": FLAG}, axes=4)
+
+    @abc.abstractmethod
+    def inner_gain(self, log_prob: tf.Tensor, paths: Feed) -> tf.Tensor:
+        """For each step of a round, its term of the surrogate that adaptation climbs."""
+
+    def adapt(self, params: Tree, feed: Feed) -> Tree:
+        """Each task's parameters after a step on its own paths, which are those of `round`."""
+        scale = tf.where(feed["round"] < self.inner_steps, 1.0, self.extra_step_scale)
+        return self.inner_step(params, self.process(feed), scale)[0]
+
+    def process(self, feed: Feed) -> Feed:
+        """One round with its credit. Whatever the padding held is replaced by zeros."""
+        paths = {name: feed[name] for name in ("action", "reward", "log_prob")}
+        paths["features"] = self.features(feed["observation"])
+        paths = trees.select(feed["valid"], paths, tf.nest.map_structure(tf.zeros_like, paths))
+        return self.processor.process({**paths, "valid": feed["valid"]}, self.gamma)
+
+    def process_rounds(self, feed: Feed) -> list[Feed]:
+        count = feed["valid"].shape[0]
+        if count != self.inner_steps + 1:
+            raise UsageError(f"The feed has {count} rounds, and needs one more than inner_steps.")
+        paths = {name: value for name, value in feed.items() if name != "progress"}
+        return [self.process(trees.take(paths, index)) for index in range(count)]
+
+    def replay(self, weights: Tree, paths: Feed) -> tuple[Distribution, tf.Tensor]:
+        """The tasks' policies over their samples, and the log-probability of each action taken."""
+        features, action = (
+            tf.reshape(x, [x.shape[0], -1, *x.shape[3:]])
+            for x in (paths["features"], paths["action"])
+        )
+        policy = self.policy(weights, features)
+        return policy, tf.reshape(policy.log_prob(action), paths["valid"].shape)
+
+    def inner_step(
+        self, params: Tree, paths: Feed, scale: tf.Tensor | float = 1.0
+    ) -> tuple[Tree, tuple[Distribution, tf.Tensor]]:
+        """Each task's parameters after one step, and its `replay` before that."""
+
+        def loss(weights: Tree) -> tuple[tf.Tensor, Tree]:
+            replayed = self.replay(weights, paths)
+            # A task's weights reach its own term alone, so the sum has each one's gradient.
+            return -tf.reduce_sum(task_means(self.inner_gain(replayed[1], paths), paths)), replayed
+
+        weights = params["policy"]
+        gradient, replayed = gradients.gradient(loss, weights)
+        if self.first_order:
+            gradient = tf.nest.map_structure(tf.stop_gradient, gradient)
+        rates = params["inner_rates"] if self.learn_inner_rates else self._constant_rates(weights)
+        weights = tf.nest.map_structure(lambda w, r, g: w - scale * r * g, weights, rates, gradient)
+        return {**params, "policy": weights}, replayed
+
+    def unroll(self, params: Tree, rounds: list[Feed]) -> list[tuple[Distribution, tf.Tensor]]:
+        """The `replay` of every round, as a function of the parameters that tasks start from."""
+        params, replays = trees.tile(params, rounds[0]["valid"].shape[0]), []
+        for paths in rounds[:-1]:
+            params, replayed = self.inner_step(params, paths)
+            replays.append(replayed)
+        return [*replays, self.replay(params["policy"], rounds[-1])]
+
+    def _constant_rates(self, weights: Tree) -> Tree:
+        return tf.nest.map_structure(lambda w: self.inner_learning_rate * tf.ones_like(w), weights)
+
+
+@dataclasses.dataclass(frozen=True)
+class OneOuterStep(MetaLearner):
+    """A meta-learner that takes one step on each batch of tasks."""
+
+    outer_step: PolicyStep = setting(TrustRegion(), "@TrustRegion() or @GradientStep().")
+
+    def init(self, key: tf.Tensor) -> Tree:
+        params = self.init_params(key)
+        return {"params": params, "outer_step": self.outer_step.init(params)}
+
+    def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        surrogate = self.surrogate(self.process_rounds(feed))
+        params, step_state, outputs = self.outer_step(
+            state["params"], state["outer_step"], surrogate, feed["progress"]
+        )
+        return {"params": params, "outer_step": step_state}, outputs
+
+    def outer_gain(self, log_probs: list[tf.Tensor], rounds: list[Feed]) -> tf.Tensor:
+        """Each task's surrogate of its return after adaptation."""
+        last = rounds[-1]
+        gain = estimators.likelihood_ratio(log_probs[-1], last["log_prob"], last["advantage"])
+        return task_means(gain, last)
+
+    def surrogate(self, rounds: list[Feed]) -> Surrogate:
+        def evaluate(params: Tree) -> tuple[tf.Tensor, Distribution]:
+            policies, log_probs = zip(*self.unroll(params, rounds), strict=True)
+            return -tf.reduce_mean(self.outer_gain(list(log_probs), rounds)), policies[-1]
+
+        def thinned(stride: int) -> Surrogate:
+            return self.surrogate(tf.nest.map_structure(lambda x: x[:, ::stride], rounds))
+
+        return Surrogate(evaluate, lambda x: tf.reduce_mean(task_means(x, rounds[-1])), thinned)
+
+
+def task_means(values: tf.Tensor, paths: Feed) -> tf.Tensor:
+    """For each task, the mean over its valid steps of one number for each step."""
+    by_task = [values.shape[0], -1]
+    return statistics.masked_mean(
+        tf.reshape(values, by_task), tf.reshape(paths["valid"], by_task), axis=1
+    )

@@ -1,0 +1,81 @@
+"""A round in a compiled family of tasks: every episode of every task in one XLA loop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlzoo.acting import acting_step, draw_noise, initial_carries
+from rlzoo.compilation import compile_function
+from rlzoo.compiled import CompiledTasks
+from rlzoo.errors import UsageError
+from rlzoo.feed import Feed, create_feed_dict
+from rlzoo.maths import loops, random, trees
+from rlzoo.maths.trees import Tree
+from rlzoo.samplers.meta.players import PerTask, Player, Shape
+from rlzoo.samplers.sampler import Metrics, World
+
+_KEY = tf.TensorSpec([2], tf.int32)
+
+
+class CompiledPlayer(Player):
+    def __init__(
+        self, world: World, env: CompiledTasks, shape: Shape, policy: PerTask, params_spec: Tree
+    ) -> None:
+        world.refuse_log_info()
+        self._env, self._shape, self._policy = env, shape, policy
+        self._act = acting_step(policy, world.spaces)
+        self._draw, tasks_spec = compile_function(
+            lambda key: env.sample_tasks(key, shape.tasks), [_KEY], compile=world.compile
+        )
+        self._task_spec = tf.nest.map_structure(
+            lambda leaf: tf.TensorSpec(leaf.shape[1:], leaf.dtype), tasks_spec
+        )
+        self._play, self.spec = compile_function(
+            self._traced, [tasks_spec, params_spec, _KEY], compile=world.compile
+        )
+        self.backend = f"{'XLA' if world.compile else 'eager TensorFlow'}, with the environment"
+
+    def sample_tasks(self, seed: int) -> Sequence[Any]:
+        rows = zip(*self._draw([random.make_key("tasks", seed)]), strict=True)
+        return [tf.nest.pack_sequence_as(self._task_spec, row) for row in rows]
+
+    def play(
+        self, tasks: Sequence[Any], params: list[np.ndarray], seed: int
+    ) -> tuple[Feed, Metrics]:
+        try:
+            rows = [create_feed_dict({"task": self._task_spec}, {"task": task}) for task in tasks]
+        except UsageError as error:
+            raise UsageError(str(error).replace("The feed's 'task", "The 'task")) from None
+        columns = [np.stack(leaves) for leaves in zip(*map(tf.nest.flatten, rows), strict=True)]
+        leaves = self._play([*columns, *params, random.make_key("round", seed)])
+        return tf.nest.pack_sequence_as(self.spec, leaves), {}
+
+    def _traced(self, tasks: Tree, params: Tree, key: tf.Tensor) -> Feed:
+        env, shape = self._env, self._shape
+        count = shape.tasks * shape.episodes
+        reset_key, noise_key, step_key = random.split(key, 3)
+
+        def step(loop: Tree, row: Tree) -> tuple[Tree, Feed]:
+            (state, carry, valid), (noise, key) = loop, row
+            observation = env.observe(state)
+            action, carry, stored = self._act(params, observation, carry, noise)
+            moved, reward, terminated = env.step(state, action, key)
+            going_on = valid & ~terminated
+            step = {"observation": observation, "reward": tf.where(valid, reward, 0.0)}
+            state = trees.select(going_on, moved, state)
+            return (state, carry, going_on), {**stored, **step, "valid": valid}
+
+        def by_task(leaf: tf.Tensor) -> tf.Tensor:
+            leaf = tf.transpose(leaf, [1, 0, *range(2, leaf.shape.rank)])
+            return trees.split_axis(leaf, shape.tasks, shape.episodes)
+
+        tasks = trees.take(tasks, tf.range(count) // shape.episodes)
+        state = env.set_task(env.reset(reset_key, count), tasks)
+        start = state, initial_carries(self._policy, count), tf.ones([count], tf.bool)
+        noise = draw_noise(self._policy, noise_key, shape.horizon, count)
+        _, paths = loops.scan(
+            step, start, (noise, random.fold_in(step_key, tf.range(shape.horizon)))
+        )
+        return tf.nest.map_structure(by_task, paths)

@@ -1,0 +1,114 @@
+"""The interface of what plays one round in a batch of tasks, and the policy that it plays with."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import psutil
+import tensorflow as tf
+
+from rlzoo.acting import Policy
+from rlzoo.environments.observations import ObservationReader
+from rlzoo.errors import RunError, UsageError
+from rlzoo.feed import FLAG, FLOAT, Feed, FeedSpec
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+from rlzoo.samplers.faults import first_fault
+from rlzoo.samplers.sampler import Metrics
+from rlzoo.spaces import Spaces
+
+# Bytes for each step that differentiating through even a small network keeps.
+_LEAST_ACTIVATIONS = 1_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """The size of a round."""
+
+    tasks: int
+    episodes: int
+    horizon: int
+
+    def require_memory(self, spaces: Spaces, rounds: int) -> None:
+        step = trees.byte_size([spaces.observation_spec, spaces.action_spec]) + _LEAST_ACTIVATIONS
+        needed = rounds * self.tasks * self.episodes * self.horizon * step
+        if needed > (available := psutil.virtual_memory().available):
+            raise UsageError(
+                f"{rounds} rounds of {self.tasks:,} tasks, {self.episodes:,} episodes and "
+                f"{self.horizon:,} steps need at least {needed / 1e9:,.1f} GB of memory, and "
+                f"{available / 1e9:,.1f} GB is free. Lower MetaSampler.tasks, episodes or horizon."
+            )
+
+    def spec(self, spaces: Spaces, stored_spec: FeedSpec) -> FeedSpec:
+        """That of the paths, given that of what the policy stores for a batch."""
+        stored = tf.nest.map_structure(lambda s: tf.TensorSpec(s.shape[1:], s.dtype), stored_spec)
+        step = {**stored, "observation": spaces.observation_spec, "reward": FLOAT, "valid": FLAG}
+        return trees.batched(step, self.tasks, self.episodes, self.horizon)
+
+
+class Player(abc.ABC):
+    """Plays whole episodes. Past an episode's end its rewards are 0, and `valid` is false."""
+
+    spec: FeedSpec
+    backend: str
+
+    @abc.abstractmethod
+    def sample_tasks(self, seed: int) -> Sequence[Any]: ...
+
+    @abc.abstractmethod
+    def play(
+        self, tasks: Sequence[Any], params: list[np.ndarray], seed: int
+    ) -> tuple[Feed, Metrics]:
+        """The paths of one round, and values from `info`. `params` have a leading task axis."""
+
+    def start(self) -> None:  # noqa: B027
+        """Makes environments, if there are any."""
+
+    def close(self) -> None:  # noqa: B027
+        """Releases them."""
+
+
+@dataclasses.dataclass(frozen=True)
+class PerTask:
+    """A policy whose parameters have a leading task axis, on a flat batch sorted by task."""
+
+    policy: Policy
+    tasks: int
+
+    def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
+        return trees.tile(self.policy.policy_params(state, progress), self.tasks)
+
+    def noise_spec(self) -> Tree:
+        return self.policy.noise_spec()
+
+    def initial_carry(self) -> Tree:
+        return self.policy.initial_carry()
+
+    def act(
+        self, params: Tree, observation: Tree, carry: Tree, noise: Tree
+    ) -> tuple[Tree, Tree, Feed]:
+        by_task = trees.split_axis((observation, carry, noise), self.tasks, -1)
+        return trees.merge_axes(self.policy.act(params, *by_task))
+
+
+def check_paths(reader: ObservationReader, paths: Feed) -> None:
+    """Raises for the earliest value that is not finite or is out of range, naming its source."""
+
+    def time_first(leaf: np.ndarray) -> np.ndarray:
+        valid = paths["valid"].reshape(*leaf.shape[:3], *[1] * (leaf.ndim - 3))
+        return np.moveaxis(np.where(valid, leaf, leaf[:, :1, :1]), 2, 0)
+
+    seen = [time_first(leaf) for leaf in tf.nest.flatten(paths["observation"])]
+    faults = [first_fault(reader, seen, time_first(paths["reward"]), seen)]
+    for action in map(time_first, tf.nest.flatten(paths["action"])):
+        if not np.isfinite(action).all():
+            index = tuple(map(int, np.argwhere(~np.isfinite(action))[0][:3]))
+            # Within a step the observation comes first, then the action, then the reward.
+            is_first = not (faults[0] and faults[0][1].startswith("began"))
+            blame = f"was given the action {action[index]}. The policy is at fault"
+            faults.insert(0 if is_first else 1, (index, blame))
+    if found := min(filter(None, faults), key=lambda fault: fault[0], default=None):
+        (time, task, episode), problem = found
+        raise RunError(f"Episode {episode} of task {task}, at its step {time + 1:,}, {problem}.")

@@ -1,0 +1,90 @@
+"""Sample processors: from a round's rewards to the credit that each of its steps gets.
+
+Paths are [task, episode, time], with `valid` false past an episode's end. A task ends at its
+horizon, so nothing is bootstrapped. No task's credit depends on another's paths.
+"""
+
+import abc
+import dataclasses
+
+import tensorflow as tf
+
+from rlzoo.component import Component, setting
+from rlzoo.feed import Feed
+from rlzoo.maths import returns, statistics
+from rlzoo.samplers.meta.baselines import Baseline, LinearFeatureBaseline, TimeBaseline
+
+
+@dataclasses.dataclass(frozen=True)
+class PathProcessor(Component, abc.ABC):
+    """A pure function of one round."""
+
+    normalize: bool = setting(True, "Standardise the credit within each task.")
+
+    @abc.abstractmethod
+    def credit(self, paths: Feed, gamma: float) -> Feed:
+        """`advantage` and any other keys, from `features`, `reward` and `valid`."""
+
+    def process(self, paths: Feed, gamma: float) -> Feed:
+        """The paths with their credit, and with rewards standardised over all tasks together."""
+        reward, valid = paths["reward"], paths["valid"]
+        paths = {**paths, "reward": _masked(reward, valid)}
+        adjusted = _standardized(reward, valid, groups=1)
+        return {**paths, "adj_avg_rewards": adjusted, **self.credit(paths, gamma)}
+
+    def scaled(self, credit: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
+        if self.normalize:
+            return _standardized(credit, valid, groups=valid.shape[0])
+        return _masked(credit, valid)
+
+
+@dataclasses.dataclass(frozen=True)
+class MetaProcessor(PathProcessor):
+    """Returns, a baseline fitted to them, and GAE."""
+
+    baseline: Baseline | None = setting(LinearFeatureBaseline(), "Fitted to the returns.")
+    gae_lambda: float = setting(1.0, "Decay of the advantage estimate.", at_least=0, at_most=1)
+
+    def credit(self, paths: Feed, gamma: float) -> Feed:
+        totals = _sums_to_end(paths["reward"], gamma)
+        values = self.baseline.fit(paths, totals) if self.baseline else tf.zeros_like(totals)
+        next_values = tf.pad(values[..., 1:], [[0, 0], [0, 0], [0, 1]])
+        errors = paths["reward"] + gamma * next_values - values
+        advantages = _sums_to_end(errors, gamma * self.gae_lambda)
+        return {"return": totals, "advantage": self.scaled(advantages, paths["valid"])}
+
+
+@dataclasses.dataclass(frozen=True)
+class DiceProcessor(PathProcessor):
+    """Each step's reward, discounted from the episode's start, as `dice_reward`."""
+
+    baseline: TimeBaseline | None = setting(
+        TimeBaseline(), "Fitted to those. One that saw the state would bias DiCE's gradient."
+    )
+    outer: MetaProcessor | None = setting(
+        None, "Gives the outer step's advantages. With None that step climbs DiCE's surrogate."
+    )
+
+    def credit(self, paths: Feed, gamma: float) -> Feed:
+        reward = paths["reward"]
+        reward *= tf.constant([gamma**time for time in range(reward.shape[-1])], reward.dtype)
+        if self.baseline:
+            reward -= self.baseline.fit(paths, reward)
+        reward = self.scaled(reward, paths["valid"])
+        # DiCE's first derivative credits an action with all that follows it.
+        outer = self.outer.credit(paths, gamma) if self.outer else {}
+        return {"dice_reward": reward, "advantage": _sums_to_end(reward, 1.0), **outer}
+
+
+def _sums_to_end(values: tf.Tensor, discount: float) -> tf.Tensor:
+    by_time = tf.transpose(values)
+    return tf.transpose(returns.discounted_sums(by_time, discount * tf.ones_like(by_time)))
+
+
+def _standardized(values: tf.Tensor, valid: tf.Tensor, groups: int) -> tf.Tensor:
+    rows = statistics.standardize(*(tf.reshape(x, [groups, -1]) for x in (values, valid)))
+    return _masked(tf.reshape(rows, values.shape), valid)
+
+
+def _masked(values: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
+    return tf.where(valid, values, tf.zeros_like(values))

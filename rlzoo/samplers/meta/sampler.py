@@ -1,0 +1,159 @@
+"""The meta sampler."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlzoo.acting import Policy
+from rlzoo.compiled import CompiledEnv, CompiledTasks
+from rlzoo.component import setting
+from rlzoo.environments import families
+from rlzoo.environments.making import as_python
+from rlzoo.errors import UsageError
+from rlzoo.evaluation import Evaluator, Trial
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+from rlzoo.samplers.episodes import Purpose, episode_seed
+from rlzoo.samplers.meta.adaptation import Adaptation, AdaptivePolicy
+from rlzoo.samplers.meta.compiled import CompiledPlayer
+from rlzoo.samplers.meta.evaluation import MetaEvaluator
+from rlzoo.samplers.meta.players import PerTask, Player, Shape
+from rlzoo.samplers.meta.python import PythonPlayer
+from rlzoo.samplers.sampler import Collector, Metrics, Roller, Sampler, World
+
+MOST_ADAPTATION_STEPS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class MetaSampler(Sampler):
+    """Draws tasks, and plays a round of whole episodes in them before and after each step."""
+
+    tasks: int = setting(20, "Tasks in one batch.", at_least=1, at_most=4_096)
+    episodes: int = setting(20, "Episodes of each task in one round.", at_least=1, at_most=4_096)
+    eval_episodes: int | None = setting(
+        None, "The same outside training. None is `episodes`.", at_least=1, at_most=4_096
+    )
+    horizon: int | None = setting(
+        None, "Ends an episode. None is the environment's time limit.", at_least=1, at_most=10**6
+    )
+    envs_per_task: int = setting(
+        5, "Copies of a Python environment for each task.", at_least=1, at_most=4_096
+    )
+
+    def open(self, world: World) -> Collector:
+        return _MetaCollector(self, world)
+
+    def evaluator(self, world: World, policy: Policy, params: Tree, trial: Trial) -> Evaluator:
+        steps = _steps(policy, trial.adaptation_steps)
+        adaptation = self._tester(world, policy, params, min(self.tasks, len(trial.seeds)))
+        return MetaEvaluator(adaptation, trial.seeds, steps)
+
+    def adapt_to(
+        self, task: Any, world: World, policy: Policy, params: Tree, steps: int | None, seed: int
+    ) -> tuple[Tree, list[float]]:
+        """The parameters for one task, and its mean return before and after each step."""
+        steps, returns = _steps(policy, steps), []
+        adaptation = self._tester(world, policy, params, 1)
+        with contextlib.closing(adaptation.player):
+            for played in adaptation.rounds([task], params, steps, seed):
+                returns.append(played.returns.item())
+        return tf.nest.pack_sequence_as(params, [leaf[0] for leaf in played.params]), returns
+
+    def adaptation(self, world: World, policy: Policy, params_spec: Tree) -> Adaptation:
+        """Compiled for parameters of that spec, with a player that is yet to be started."""
+        per_task, spec = PerTask(policy, self.tasks), trees.batched(params_spec, self.tasks)
+        policy, env = _adaptive(policy), world.example
+        shape = Shape(self.tasks, self.episodes, self._horizon(world))
+        shape.require_memory(world.spaces, rounds=policy.inner_steps + 1)
+        player: Player
+        if isinstance(env, CompiledTasks):
+            player = CompiledPlayer(world, env, shape, per_task, spec)
+        else:
+            player = PythonPlayer(world, self.envs_per_task, shape, per_task, spec)
+        return Adaptation(world, player, policy, spec)
+
+    def _tester(self, world: World, policy: Policy, params: Tree, tasks: int) -> Adaptation:
+        sized = dataclasses.replace(self, tasks=tasks, episodes=self.eval_episodes or self.episodes)
+        quiet = dataclasses.replace(world, log_info=())
+        adaptation = sized.adaptation(quiet, policy, trees.spec_of(params))
+        adaptation.player.start()
+        return adaptation
+
+    def _horizon(self, world: World) -> int:
+        example = world.example
+        if isinstance(example, CompiledTasks):
+            return min(self.horizon or example.max_episode_steps, example.max_episode_steps)
+        if isinstance(example, CompiledEnv):
+            raise UsageError(
+                f"A meta-learner needs a family of tasks, and {type(example).__name__} is none. "
+                "Derive it from rlzoo.compiled.CompiledTasks, with sample_tasks(key, count) and "
+                "set_task(state, task), or try rlzoo.compiled:Navigation."
+            )
+        families.require_family(example)
+        if self.horizon is not None:
+            return self.horizon
+        with contextlib.closing(as_python(world.make_env())) as env:
+            return families.find_horizon(env)
+
+
+class _MetaCollector(Collector):
+    """A batch is whole episodes from seeds of their own, so there is nothing to save."""
+
+    traced = False
+
+    def __init__(self, sampler: MetaSampler, world: World) -> None:
+        self._sampler, self._world = sampler, world
+        self._players: list[Player] = []
+
+    def bind(self, policy: Policy, params_spec: Tree) -> Roller:
+        steps = _steps(policy, None)
+        adaptation = self._sampler.adaptation(self._world, policy, params_spec)
+        player = adaptation.player
+        self._players.append(player)
+
+        def rollout(state: Tree, carry: Tree, params: Tree, key: np.ndarray) -> Tree:
+            seed = episode_seed(Purpose.TRAINING, *key.tolist())
+            tasks = player.sample_tasks(seed)
+            rounds = list(adaptation.rounds(tasks, params, steps, seed))
+            batch = tf.nest.map_structure(lambda *x: np.stack(x), *(r.paths for r in rounds))
+            metrics = {f"episode/return_{i}": r.returns.tolist() for i, r in enumerate(rounds)}
+            metrics["episode/return"] = rounds[-1].returns.tolist()
+            metrics["episode/length"] = rounds[-1].lengths.tolist()
+            return state, carry, batch, (int(batch["valid"].sum()), metrics | rounds[-1].infos)
+
+        return Roller(rollout, trees.batched(player.spec, steps + 1), (), player.backend)
+
+    def account(self, report: Tree, step: int) -> tuple[int, Metrics]:
+        return report
+
+    def snapshot(self) -> Tree:
+        return {}
+
+    def start(self, snapshot: Tree | None) -> None:
+        for player in self._players:
+            player.start()
+
+    def close(self) -> None:
+        for player in self._players:
+            player.close()
+
+
+def _adaptive(policy: Policy) -> AdaptivePolicy:
+    if not isinstance(policy, AdaptivePolicy):
+        raise UsageError(
+            f"MetaSampler needs a meta-learner, such as maml, and {type(policy).__name__} has no "
+            "`adapt` and `inner_steps`. Give it the sampler @Rollouts()."
+        )
+    return policy
+
+
+def _steps(policy: Policy, asked: int | None) -> int:
+    steps = _adaptive(policy).inner_steps if asked is None else asked
+    if not (isinstance(steps, int | np.integer) and 0 <= steps <= MOST_ADAPTATION_STEPS):
+        raise UsageError(
+            f"Adaptation steps must be from 0 to {MOST_ADAPTATION_STEPS:,}, not {steps!r}."
+        )
+    return steps

@@ -1,0 +1,46 @@
+"""Reading what the steps of Python environments return."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rlzoo.errors import UsageError
+from rlzoo.samplers.sampler import Metrics
+
+STEP_FORM = "step must return (observation, reward, terminated, truncated, info)."
+
+
+class InfoValues:
+    """The numbers that steps put under some keys of `info`. A key `a/b` is info["a"]["b"] too."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self.keys = keys
+        self.values: Metrics = {}
+
+    def add(self, infos: Sequence[dict[str, Any]]) -> None:
+        for key in self.keys:
+            for info in infos:
+                value: Any = info
+                for part in [key] if key in info else key.split("/"):
+                    value = value.get(part) if isinstance(value, dict) else None
+                if value is not None:
+                    number = as_number(value, f"To be logged, info['{key}']")
+                    self.values.setdefault(f"info/{key}", []).append(number)
+
+
+def as_number(value: Any, subject: str) -> float:
+    try:
+        return np.asarray(value, float).item()
+    except (ValueError, TypeError):
+        raise UsageError(f"{subject} must be one number, not {value!r}.") from None
+
+
+def as_rewards(values: Sequence[Any]) -> np.ndarray:
+    """Float32, with infinity for what is too large for that."""
+    try:
+        rewards = np.array(values, float).reshape(len(values))
+    except (ValueError, TypeError):
+        rewards = np.array([as_number(value, "The reward") for value in values])
+    with np.errstate(over="ignore"):
+        return rewards.astype(np.float32)

@@ -1,0 +1,137 @@
+"""Meta-learners as users meet them: learning, evaluating, adapting, resuming, and mistakes."""
+
+import functools
+import json
+import logging
+from pathlib import Path
+
+import numpy as np
+import pytest
+from toys import Lever, assert_same_run, rows, saved_tensors, stop_at
+
+import rlzoo
+
+TINY = ["MetaSampler.tasks = 2", "MetaSampler.episodes = 2", "MLP.hidden = ()"]
+EAGER = [*TINY, "train.compile = False", "train.total_steps = 1", "train.eval_every = 0"]
+
+
+@pytest.fixture(scope="module")
+def lever_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lever")
+    settings = {"algorithm": "maml", "env": "toys:Lever", "log_info": ["sign"]}
+    return rlzoo.train(run_dir=folder, total_steps=60_000, **settings).run_dir
+
+
+def test_maml_learns_to_adapt_and_logs_each_round(lever_run):
+    first, *_, last = rows(lever_run)
+    assert abs(float(last["episode/return_0"])) < 1 and "info/sign" in last
+    assert float(last["episode/return_1"]) > max(float(first["episode/return_1"]) + 1, 2.5)
+    assert last["episode/return"] == last["episode/return_1"]
+    assert float(last["eval/return_1"]) > float(last["eval/return_0"]) + 1
+
+
+def test_evaluation_counts_tasks_repeats_and_changes_nothing(lever_run, command):
+    before = {path: path.read_bytes() for path in Path(lever_run).rglob("*") if path.is_file()}
+    status, output, _ = command(
+        "evaluate", lever_run, "--episodes=23", "--adaptation_steps=2", "--json"
+    )
+    result = json.loads(output)
+    by_step = result["mean_return_by_adaptation_step"]
+    assert status == 0 and len(result["returns"]) == 23 and len(by_step) == 3
+    assert result["mean_return"] == by_step[-1] == pytest.approx(np.mean(result["returns"]))
+    assert rlzoo.evaluate(lever_run, 23).mean_return_by_adaptation_step == by_step[:2]
+    assert rlzoo.evaluate(lever_run, 23, adaptation_steps=0).mean_return == by_step[0]
+    assert rlzoo.evaluate(lever_run, 23, seed=1).mean_return != by_step[1]
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
+@pytest.mark.parametrize(("side", "sign"), [("left", -1), ("right", 1)])
+def test_adapt_gives_a_policy_for_one_task(lever_run, side, sign):
+    policy = rlzoo.adapt(lever_run, {"side": side}, 2)
+    assert sign * policy([1.0])[0] > 0.9
+    before, _, after = policy.mean_return_by_adaptation_step
+    assert after > before + 1
+    assert abs(rlzoo.load_policy(lever_run)([1.0])[0]) < 0.9
+
+
+@pytest.mark.parametrize(("name", "discrete"), [("e-maml", True), ("dice", False), ("promp", True)])
+def test_the_others_learn_to_adapt(name, discrete):
+    env = functools.partial(Lever, discrete)
+    run = rlzoo.train(algorithm=name, env=env, total_steps=100_000, eval_every=0, log_every=1)
+    first, *_, last = (float(row["episode/return_1"]) for row in rows(run))
+    assert last > max(first + 0.5, 2.5)
+
+
+def test_a_compiled_run_resumes_exactly():
+    bindings = [*TINY, "ProMP.inner_kl_target = 1e-3", "ProMP.learn_inner_rates = True"]
+    settings = {"algorithm": "promp", "env": "rlzoo.compiled:Corners", "total_steps": 8_000}
+    settings |= {"eval_episodes": 2}
+    whole = rlzoo.train(gin_param=bindings, **settings)
+    part = rlzoo.train(gin_param=bindings, callbacks=[stop_at(3_000)], **settings)
+    assert saved_tensors(part).keys() == saved_tensors(whole).keys() and not part.finished
+    assert_same_run(whole, rlzoo.resume(part))
+    with pytest.raises(rlzoo.UsageError, match="task"):
+        rlzoo.adapt(whole, (1, 2, 3))
+    assert len(rlzoo.adapt(whole, (2, -2)).mean_return_by_adaptation_step) == 2
+
+
+class TooFew(Lever):
+    def sample_tasks(self, n):
+        return super().sample_tasks(1)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "binding", "words"),
+    [
+        ("maml", "CartPole-v1", "", "def sample_tasks(self, count)"),
+        ("promp", "rlzoo.compiled:CartPole", "", "CompiledTasks"),
+        ("maml", "test_meta_training:TooFew", "", "must return a list of"),
+        ("ppo", "toys:Lever", "PPO.sampler = @MetaSampler()", "meta-learner"),
+        ("maml", "toys:Lever", "MAML.sampler = @Rollouts()", "MetaSampler"),
+        ("maml", "toys:Lever", "MAML.estimator = 'lcv'", "lvc"),
+        ("dice", "toys:Lever", "DiCE.processor = @MetaProcessor()", "DiceProcessor"),
+        ("dice", "toys:Lever", "DiCE.estimator = 'lvc'", "estimator"),
+        ("promp", "toys:Lever", "TrustRegion.max_kl = 0.1", "TrustRegion.max_kl"),
+        (
+            "maml",
+            "toys:Lever",
+            "MetaSampler.horizon = 1_000_000\nMetaSampler.tasks = 4_096\nMetaSampler.episodes = 99",
+            "GB",
+        ),
+    ],
+)
+def test_mistakes_exit_2_and_leave_no_run(command, algorithm, env, binding, words):
+    Path("run.gin").write_text("\n".join([*EAGER, binding]))
+    status, _, errors = command(
+        "train", "--gin_file=run.gin", f"--algorithm={algorithm}", f"--env={env}", "--run_dir=run"
+    )
+    assert status == 2 and words in errors and not Path("run/run.json").exists()
+
+
+def test_only_meta_learners_adapt(command):
+    run = rlzoo.train(algorithm="probe", env="CartPole-v1", total_steps=4, eval_every=0)
+    status, _, errors = command("evaluate", run.run_dir, "--adaptation_steps=1")
+    assert status == 2 and "meta-learner" in errors
+    with pytest.raises(rlzoo.UsageError, match="no meta-learner"):
+        rlzoo.adapt(run, 0)
+
+
+def test_a_reward_that_is_not_a_number_is_traced_to_its_step():
+    class Broken(Lever):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return observation, np.nan if self.time == 2 else reward, *rest
+
+    with pytest.raises(rlzoo.RunError, match=r"Episode 0 of task 0, at its step 2, .*reward"):
+        rlzoo.train(gin_param=[*EAGER, "MetaSampler.horizon = 3"], algorithm="maml", env=Broken)
+
+
+def test_unseeded_tasks_are_reported(caplog):
+    class Unseeded(Lever):
+        def sample_tasks(self, n):
+            return [{"side": "left", "noise": np.random.default_rng().random()}] * n
+
+    with caplog.at_level(logging.WARNING):
+        rlzoo.train(gin_param=EAGER, algorithm="maml", env=Unseeded)
+    assert "self.np_random" in caplog.text
+    assert not rlzoo.check_env(Unseeded).passed
