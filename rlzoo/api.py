@@ -145,6 +145,7 @@ def adapt(
     task: Any,
     steps: int | None = None,
     *,
+    episodes: int | None = None,
     seed: int = 0,
     checkpoint: str = "last",
     stochastic: bool = False,
@@ -156,7 +157,8 @@ def adapt(
         run_dir: The run's folder.
         task: A value that the environment's `set_task` takes.
         steps: Adaptation steps, if not as many as in training.
-        seed: Chooses the episodes of practice.
+        episodes: Of practice for each step, if not as many as in evaluation.
+        seed: Chooses those episodes.
         checkpoint: "last" or "best".
         stochastic: Whether the policy that is returned samples its actions. Practice always does.
         **settings: Fields of `train` for this call alone, such as `env`.
@@ -165,7 +167,10 @@ def adapt(
         if not isinstance(policy.sampler, MetaSampler):
             raise UsageError(f"{policy.gin_name()} is no meta-learner, so it cannot adapt.")
         seed = episode_seed(Purpose.FINAL_EVALUATION, seed)
-        params, returns = policy.sampler.adapt_to(task, world, policy, params, steps, seed)
+        sampler = policy.sampler
+        if episodes is not None:
+            sampler = dataclasses.replace(sampler, eval_episodes=episodes)
+        params, returns = sampler.adapt_to(task, world, policy, params, steps, seed)
     adapted = AdaptedPolicy(
         policy, world.spaces, params, stochastic=stochastic, compile=world.compile
     )
@@ -190,6 +195,8 @@ def _reopened(
     run_dir: PathLike, checkpoint: str, **settings: Any
 ) -> Iterator[tuple[Experiment, World, Algorithm, Tree]]:
     """A run's policy, and an environment that it can act in."""
+    if "eval_episodes" in settings:
+        raise UsageError("eval_episodes is for evaluations during training. Pass episodes.")
     folder, statements = _open(run_dir)
     with _configured(statements, settings, skip=["callbacks"]) as (experiment, builder):
         runtime.use_threads(experiment.threads)

@@ -15,7 +15,11 @@ class RunError(RuntimeError):
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the known name closest to a misspelt one."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    # difflib ranks swapped letters below a longer name that holds them in order.
+    swapped = [
+        candidate for candidate in by_lower_case if sorted(candidate) == sorted(name.lower())
+    ]
+    close = swapped or difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     if close:
         return f" Did you mean '{by_lower_case[close[0]]}'?"
     if 0 < len(by_lower_case) <= 30:

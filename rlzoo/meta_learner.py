@@ -102,7 +102,8 @@ class MetaLearner(Algorithm):
             for x in (paths["features"], paths["action"])
         )
         policy = self.policy(weights, features)
-        return policy, tf.reshape(policy.log_prob(action), paths["valid"].shape)
+        log_prob = tf.reshape(policy.log_prob(action), paths["valid"].shape)
+        return policy, tf.where(paths["valid"], log_prob, tf.zeros_like(log_prob))
 
     def inner_step(
         self, params: Tree, paths: Feed, scale: tf.Tensor | float = 1.0

@@ -95,6 +95,7 @@ def assert_slopes(gradient, loss, params):
         (MAML, Discrete(3), {"estimator": "likelihood_ratio"}),
         (MAML, MultiDiscrete([2, 3]), {"learn_inner_rates": True}),
         (EMAML, BOX, {}),
+        (DiCE, BOX, {}),
         (ProMP, BOX, {}),
     ],
 )
@@ -108,21 +109,11 @@ def test_the_meta_gradient_matches_finite_differences(kind, space, settings, inn
     assert np.abs(gradient - gradient_of(first_order, params)).max() > 1e-3
 
 
-class StoredDiCE(DiCE):
-    """With stored values for the stopped ones, it is a function that differences can measure."""
-
-    def inner_gain(self, log_prob, paths):
-        return tf.exp(tf.cumsum(log_prob - paths["log_prob"], axis=-1)) * paths["dice_reward"]
-
-
 @pytest.mark.parametrize("inner_steps", [1, 2])
-@pytest.mark.parametrize("name", ["lvc", "dice"])
-def test_so_do_those_with_stopped_gradients(name, inner_steps):
-    learner, stored = {
-        "lvc": (small(MAML, estimator="lvc"), small(MAML, estimator="likelihood_ratio")),
-        "dice": (small(DiCE), small(StoredDiCE)),
-    }[name]
-    learner, stored = (dataclasses.replace(x, inner_steps=inner_steps) for x in (learner, stored))
+def test_that_of_lvc_matches_those_of_the_likelihood_ratio(inner_steps):
+    learner, stored = (
+        small(MAML, estimator=name, inner_steps=inner_steps) for name in ("lvc", "likelihood_ratio")
+    )
     params, rounds = setting_of(learner)
     gradient = gradient_of(outer_loss(learner, params, rounds), params)
     assert_slopes(gradient, outer_loss(stored, params, rounds), params)
@@ -178,7 +169,9 @@ def test_the_estimators_differ_in_the_second_derivative_alone(name, second):
 
 def test_dice_is_exact_with_a_time_baseline_and_refuses_one_that_sees_the_state():
     def with_baseline(baseline):
-        return derivatives(lambda lp, a, r: estimators.dice(lp, (r - baseline(a)) * [0, 1]))
+        return derivatives(
+            lambda lp, a, r: estimators.dice(lp, tf.stop_gradient(lp), (r - baseline(a)) * [0, 1])
+        )
 
     assert_allclose(with_baseline(lambda actions: 0), [-4, -8])
     assert_allclose(with_baseline(lambda actions: 7), [-4, -8])

@@ -64,6 +64,16 @@ def test_dice_discounts_from_the_start_of_each_episode():
     assert_allclose(processed["dice_reward"], [[[1, 0.5, 0.25], [2, 1, 0]]])
 
 
+@pytest.mark.parametrize("processor", [MetaProcessor(), DiceProcessor()])
+def test_staying_alive_gets_credit(processor):
+    valid = np.arange(20) < np.reshape([2, 5, 10, 20], (1, 4, 1))
+    processed = processor.process(paths_of(np.ones((1, 4, 20)), valid), 0.99)
+    assert np.all(np.diff(processed["advantage"][0, :, 0]) > 0)
+    if "dice_reward" in processed:
+        assert not np.any(processed["dice_reward"][~valid])
+        assert_allclose(np.sum(processed["dice_reward"], -1), processed["advantage"][..., 0], 1e-4)
+
+
 @given(st.integers(0, 999))
 def test_the_linear_baseline_is_ridge_regression_on_each_tasks_valid_steps(seed):
     generator = np.random.default_rng(seed)
@@ -133,6 +143,39 @@ def test_each_round_is_played_by_the_parameters_that_the_update_rebuilds(env):
         assert_allclose(log_prob[paths["valid"]], paths["log_prob"][paths["valid"]], atol=1e-4)
     first_actions = batch["action"][:, :, :, 0, 0].numpy()
     assert len(np.unique(first_actions)) == first_actions.size
+
+
+class Consuming(Lengths):
+    """Uses up its task, and draws more of it."""
+
+    def sample_tasks(self, count):
+        return [{"length": 2} for _ in range(count)]
+
+    def set_task(self, task):
+        self.length = task.pop("length")
+        self.reward = self.np_random.random() + np.random.random()
+
+
+def test_the_copies_of_a_task_are_alike_and_apart_in_all_rounds_and_runs():
+    first, second = (rollout(learner(), Consuming, compile=False)["reward"] for _ in range(2))
+    assert_array_equal(first, second)
+    assert len(np.unique(first)) == 3 and np.ptp(first, axis=(0, 2, 3)).max() == 0
+
+
+def test_declared_time_limits_are_the_horizon():
+    import gym
+
+    assert families.find_horizon(tasks.Corners(max_episode_steps=2_000)) == 2_000
+    assert families.find_horizon(gymnasium.wrappers.TimeLimit(tasks.Corners(), 7)) == 7
+    assert families.find_horizon(make_env(lambda: gym.make("CartPole-v1"), {}, ())) == 500
+
+
+@pytest.mark.parametrize(("horizon", "tasks", "warnings"), [(None, 7, 1), (None, 5, 0), (5, 7, 0)])
+def test_a_guessed_horizon_warns_once_if_it_cuts(caplog, horizon, tasks, warnings):
+    env = functools.partial(Lengths, terminates=False)
+    batch = rollout(learner(horizon=horizon, tasks=tasks), env, compile=False)
+    assert batch["valid"].shape[-1] == 5
+    assert caplog.text.count("MetaSampler.horizon") == warnings
 
 
 class AnyFamily(AnySpaces):

@@ -10,6 +10,7 @@ import pytest
 from toys import Lever, assert_same_run, rows, saved_tensors, stop_at
 
 import rlzoo
+from rlzoo import compiled
 
 TINY = ["MetaSampler.tasks = 2", "MetaSampler.episodes = 2", "MLP.hidden = ()"]
 EAGER = [*TINY, "train.compile = False", "train.total_steps = 1", "train.eval_every = 0"]
@@ -54,6 +55,22 @@ def test_adapt_gives_a_policy_for_one_task(lever_run, side, sign):
     assert abs(rlzoo.load_policy(lever_run)([1.0])[0]) < 0.9
 
 
+def test_adapt_takes_the_number_of_episodes(lever_run):
+    steps = []
+
+    class Counted(Lever):
+        max_episode_steps = 3
+
+        def step(self, action):
+            steps.append(action)
+            return super().step(action)
+
+    rlzoo.adapt(lever_run, {"side": "left"}, episodes=7, env=Counted, compile=False)
+    assert len(steps) == 2 * 7 * 3
+    with pytest.raises(rlzoo.UsageError, match="Pass episodes"):
+        rlzoo.adapt(lever_run, {"side": "left"}, eval_episodes=7)
+
+
 @pytest.mark.parametrize(("name", "discrete"), [("e-maml", True), ("dice", False), ("promp", True)])
 def test_the_others_learn_to_adapt(name, discrete):
     env = functools.partial(Lever, discrete)
@@ -80,12 +97,24 @@ class TooFew(Lever):
         return super().sample_tasks(1)
 
 
+class NoCount(Lever):
+    def sample_tasks(self):
+        return []
+
+
+class OneRow(compiled.Navigation):
+    def sample_tasks(self, key, count):
+        return super().sample_tasks(key, 1)
+
+
 @pytest.mark.parametrize(
     ("algorithm", "env", "binding", "words"),
     [
         ("maml", "CartPole-v1", "", "def sample_tasks(self, count)"),
         ("promp", "rlzoo.compiled:CartPole", "", "CompiledTasks"),
         ("maml", "test_meta_training:TooFew", "", "must return a list of"),
+        ("maml", "test_meta_training:NoCount", "", "no sample_tasks(count)"),
+        ("maml", "test_meta_training:OneRow", "", "tensors of 2 rows"),
         ("ppo", "toys:Lever", "PPO.sampler = @MetaSampler()", "meta-learner"),
         ("maml", "toys:Lever", "MAML.sampler = @Rollouts()", "MetaSampler"),
         ("maml", "toys:Lever", "MAML.estimator = 'lcv'", "lvc"),
@@ -127,11 +156,34 @@ def test_a_reward_that_is_not_a_number_is_traced_to_its_step():
 
 
 def test_unseeded_tasks_are_reported(caplog):
+    class Task:
+        def __init__(self):
+            self.sign = np.random.default_rng().random()
+
     class Unseeded(Lever):
         def sample_tasks(self, n):
-            return [{"side": "left", "noise": np.random.default_rng().random()}] * n
+            return [Task() for _ in range(n)]
+
+        def set_task(self, task):
+            self.sign = task.sign
 
     with caplog.at_level(logging.WARNING):
         rlzoo.train(gin_param=EAGER, algorithm="maml", env=Unseeded)
     assert "self.np_random" in caplog.text
     assert not rlzoo.check_env(Unseeded).passed
+
+
+def test_the_check_of_a_family():
+    class Forgetful(Lever):
+        def reset(self, **options):
+            self.sign = 1
+            return super().reset(**options)
+
+    class NoFamily(Forgetful):
+        sample_tasks = None
+
+    assert rlzoo.check_env(Lever).passed and "overwrite" not in str(rlzoo.check_env(Lever))
+    assert "does reset overwrite the task" in str(rlzoo.check_env(Forgetful))
+    assert rlzoo.check_env(NoFamily).passed
+    assert rlzoo.check_env(compiled.Corners).results["tasks"][0]
+    assert not rlzoo.check_env(OneRow).passed

@@ -20,4 +20,4 @@ class DiCE(OneOuterStep):
     processor: DiceProcessor = setting(DiceProcessor(), "Turns each round's rewards into credit.")
 
     def inner_gain(self, log_prob: tf.Tensor, paths: Feed) -> tf.Tensor:
-        return estimators.dice(log_prob, paths["dice_reward"])
+        return estimators.dice(log_prob, paths["log_prob"], paths["dice_reward"])

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,13 +11,14 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.checks.report import Failure, Report
+from rlzoo.compiled import CompiledTasks
 from rlzoo.environments import families
 from rlzoo.environments.making import Env, as_python, first_observation, make_env
 from rlzoo.environments.observations import ObservationReader
-from rlzoo.maths import trees
+from rlzoo.maths import random, trees
 from rlzoo.spaces import Spaces, structure
 
-_EPISODES = 3
+_EPISODES, _TASKS = 3, 8
 _MAX_STEPS = 5_000
 
 
@@ -31,10 +33,8 @@ def check_env(env: str | Callable[..., Any]) -> Report:
     """Checks an environment, given as `--env` takes it or as a function that makes one."""
     report = Report()
     with contextlib.ExitStack() as stack:
-        used, fresh = (
-            stack.enter_context(contextlib.closing(as_python(make_env(env, {}, ()))))
-            for _ in range(2)
-        )
+        made = [make_env(env, {}, ()) for _ in range(2)]
+        used, fresh = (stack.enter_context(contextlib.closing(as_python(each))) for each in made)
         episodes: list[_Episode] = []
 
         def steps() -> str:
@@ -43,9 +43,11 @@ def check_env(env: str | Callable[..., Any]) -> Report:
                 f"{sum(len(e.rewards) for e in episodes):,} random steps gave well-formed results"
             )
 
-        if families.lacks(used) != families.METHODS and not report.run(
-            "tasks", lambda: _share_a_task(used, fresh)
-        ):
+        if isinstance(made[0], CompiledTasks):
+            report.run("tasks", functools.partial(_sets_compiled_tasks, made[0]))
+        elif families.is_family(used):
+            report.run("tasks", lambda: _share_a_task(used, fresh))
+        if not report.passed:
             return report
         if report.run("spaces", lambda: str(_spaces(used))) and report.run("steps", steps):
             report.run("observations within their space", lambda: _within(used, episodes))
@@ -60,12 +62,26 @@ def _spaces(env: Env) -> Spaces:
 
 def _share_a_task(used: Env, fresh: Env) -> str:
     """Leaves the two in the same task if a seed fixes the tasks, which replaying then shows."""
-    families.require_family(used)
-    if not families.has_seeded_tasks(used, _EPISODES):
+    if not families.has_seeded_tasks(used, _TASKS):
         raise Failure(families.UNSEEDED)
-    for env in (used, fresh):
-        families.set_task(env, families.sample_tasks(env, _EPISODES, 0)[0])
-    return "sample_tasks and set_task work, and a seed fixes the tasks"
+    rewards = []
+    for task in families.sample_tasks(used, _TASKS, 0):
+        families.set_task(used, task, 0)
+        rewards.append(_play(used, 0).rewards)
+    families.set_task(fresh, task, 0)
+    found = "sample_tasks and set_task work, and a seed fixes the tasks"
+    if rewards == rewards[:1] * _TASKS:
+        return f"{found}. But {_TASKS} of them paid the same: does reset overwrite the task?"
+    return found
+
+
+def _sets_compiled_tasks(env: CompiledTasks) -> str:
+    key = random.make_key(0)
+    state = env.reset(key, _TASKS)
+    tasked = env.set_task(state, families.compiled_tasks(env, key, _TASKS))
+    if trees.spec_of(tasked) != trees.spec_of(state):
+        raise Failure("set_task must return a state with the structure and shapes of reset's.")
+    return "sample_tasks and set_task work"
 
 
 def _play(env: Env, seed: int) -> _Episode:

@@ -2,20 +2,23 @@
 
 import contextlib
 import copy
+import inspect
 import logging
 import random
 import re
 from collections.abc import Iterator
 from typing import Any
 
-import gymnasium
 import numpy as np
+import tensorflow as tf
 
+from rlzoo.compiled import CompiledTasks
 from rlzoo.environments.legacy import LegacyEnv
 from rlzoo.environments.making import Env, first_observation
 from rlzoo.errors import UsageError
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
 
-METHODS = ["sample_tasks", "set_task"]
 UNSEEDED = (
     "sample_tasks gave other tasks for the same seed, so runs will neither repeat nor resume "
     "exactly. Draw them from self.np_random."
@@ -36,12 +39,12 @@ _PROBES, _LONGEST_PROBE = 5, 1_000
 _log = logging.getLogger(__name__)
 
 
-def lacks(env: Env) -> list[str]:
-    return [name for name in METHODS if _method(env, name) is None]
+def is_family(env: Env) -> bool:
+    return not _lacks(env)
 
 
 def require_family(env: Env) -> None:
-    if missing := lacks(env):
+    if missing := _lacks(env):
         name = env.spec.id if env.spec else type(env.unwrapped).__name__
         raise UsageError(
             f"A meta-learner needs a family of tasks, and {name} has no {' or '.join(missing)}. "
@@ -50,25 +53,42 @@ def require_family(env: Env) -> None:
 
 
 def sample_tasks(env: Env, count: int, seed: int) -> list[Any]:
-    if isinstance(env.unwrapped, LegacyEnv):
-        env.unwrapped.seed_generator(seed)
-    env.unwrapped.np_random = np.random.default_rng(seed)
-    with seeded_globals(seed):
-        drawn = _method(env, "sample_tasks")(count)
+    with _seeded(env, seed):
+        drawn = _attribute(env, "sample_tasks")(count)
         tasks = list(drawn) if np.iterable(drawn) and not isinstance(drawn, dict | str) else None
     if tasks is None or len(tasks) != count:
         raise UsageError(f"sample_tasks({count}) must return a list of {count} tasks: {drawn!r}")
     return tasks
 
 
-def set_task(env: Env, task: Any) -> None:
-    _method(env, "set_task")(task)
+def compiled_tasks(env: CompiledTasks, key: tf.Tensor, count: int) -> Tree:
+    tasks = tf.nest.map_structure(tf.convert_to_tensor, env.sample_tasks(key, count))
+    for path, leaf in trees.with_paths(tasks, "tasks").items():
+        if leaf.shape[:1] != [count]:
+            raise UsageError(
+                f"sample_tasks(key, {count}) must return tensors of {count} rows, and '{path}' "
+                f"has the shape {leaf.shape}."
+            )
+    return tasks
+
+
+def set_task(env: Env, task: Any, seed: int) -> None:
+    """Environments that get the same task and seed are alike, whatever they change or draw."""
+    # A task that holds something like an open file has to be shared.
+    with contextlib.suppress(TypeError):
+        task = copy.deepcopy(task)
+    with _seeded(env, seed):
+        _attribute(env, "set_task")(task)
 
 
 def has_seeded_tasks(env: Env, count: int) -> bool:
     """Tasks need not be comparable, so this compares how they print, without addresses."""
-    first, second = (re.sub(r"0x\w+", "", repr(sample_tasks(env, count, 0))) for _ in range(2))
-    return first == second
+
+    def printed() -> str:
+        tasks = [(task, getattr(task, "__dict__", None)) for task in sample_tasks(env, count, 0)]
+        return re.sub(r"0x\w+", "", repr(tasks))
+
+    return printed() == printed()
 
 
 def warn_of_unseeded_tasks(env: Env, count: int) -> None:
@@ -89,34 +109,37 @@ def seeded_globals(seed: int) -> Iterator[None]:
         random.setstate(states[1])
 
 
+@contextlib.contextmanager
+def _seeded(env: Env, seed: int) -> Iterator[None]:
+    if isinstance(env.unwrapped, LegacyEnv):
+        env.unwrapped.seed_generator(seed)
+    env.unwrapped.np_random = np.random.default_rng(seed)
+    with seeded_globals(seed):
+        yield
+
+
 def find_horizon(env: Env) -> int:
     """The environment's time limit: the one that it declares, or the one that random play meets."""
     limits, layer = [], env
-    while isinstance(layer, gymnasium.Wrapper):
-        if isinstance(layer, gymnasium.wrappers.TimeLimit):
-            limits.append(layer._max_episode_steps)
-        layer = layer.env
-    if limits:
-        return min(limits)
+    while layer is not None:
+        limits += [vars(layer).get("_max_episode_steps"), getattr(layer, "max_episode_steps", None)]
+        layer = vars(layer).get("env")
+    if declared := [int(limit) for limit in limits if isinstance(limit, int | np.integer)]:
+        return min(declared)
     with seeded_globals(0):
         tasks = sample_tasks(env, _PROBES, 0)
         probes = [_probe(env, task, seed) for seed, task in enumerate(tasks)]
     lengths = [length for length, _ in probes if length is not None]
     if any(truncated for _, truncated in probes) or lengths == lengths[:1] * _PROBES != []:
         return max(lengths)
-    horizon = max([_USUAL_HORIZON, *lengths])
-    _log.warning(
-        f"The environment shows no time limit, so episodes are cut off after {horizon} steps. "
-        "MetaSampler.horizon sets that."
-    )
-    return horizon
+    return max([_USUAL_HORIZON, *lengths])
 
 
 def _probe(env: Env, task: Any, seed: int) -> tuple[int | None, bool]:
     """The length of a random episode, or None if it goes on, and whether it was truncated."""
     actions = copy.deepcopy(env.action_space)
     actions.seed(seed)
-    set_task(env, task)
+    set_task(env, task, seed)
     first_observation(env, seed)
     for length in range(1, _LONGEST_PROBE + 1):
         *_, terminated, truncated, _ = env.step(actions.sample())
@@ -125,7 +148,17 @@ def _probe(env: Env, task: Any, seed: int) -> tuple[int | None, bool]:
     return None, False
 
 
-def _method(env: Env, name: str) -> Any:
+def _lacks(env: Env) -> list[str]:
+    missing = []
+    for name, argument in {"sample_tasks": "count", "set_task": "task"}.items():
+        try:
+            inspect.signature(_attribute(env, name)).bind(argument)
+        except TypeError:
+            missing.append(f"{name}({argument})")
+    return missing
+
+
+def _attribute(env: Env, name: str) -> Any:
     try:
         return env.get_wrapper_attr(name)
     except AttributeError:

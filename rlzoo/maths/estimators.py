@@ -22,10 +22,12 @@ def likelihood_ratio(log_prob: tf.Tensor, old: tf.Tensor, advantage: tf.Tensor) 
     return tf.exp(log_prob - old) * advantage
 
 
-def dice(log_prob: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
-    """DiCE (Foerster et al. 2018), exact at every order. The last axis is an episode's time."""
-    so_far = tf.cumsum(log_prob, axis=-1)
-    return tf.exp(so_far - tf.stop_gradient(so_far)) * reward
+def dice(log_prob: tf.Tensor, old: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
+    """DiCE (Foerster et al. 2018), exact at every order. The last axis is an episode's time.
+
+    With `old` in place of the paper's stopped gradient, it stays right along a line search.
+    """
+    return tf.exp(tf.cumsum(log_prob - old, axis=-1)) * reward
 
 
 def clipped(ratio: tf.Tensor, advantage: tf.Tensor, clip_range: tf.Tensor) -> tf.Tensor:

@@ -64,8 +64,9 @@ class Adaptation:
         specs = tf.nest.flatten(self._params_spec)
         pairs = zip(tf.nest.flatten(params), specs, strict=True)
         leaves = [np.broadcast_to(leaf, spec.shape).copy() for leaf, spec in pairs]
+        self.player.set_tasks(tasks, seed)
         for index in range(steps + 1):
-            paths, infos = self.player.play(tasks, leaves, child_seed(seed, index))
+            paths, infos = self.player.play(leaves, child_seed(seed, index))
             check_paths(self._reader, paths)
             yield Round(leaves, paths, infos)
             if index == steps:

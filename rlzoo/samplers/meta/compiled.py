@@ -9,6 +9,7 @@ import tensorflow as tf
 from rlzoo.acting import acting_step, draw_noise, initial_carries
 from rlzoo.compilation import compile_function
 from rlzoo.compiled import CompiledTasks
+from rlzoo.environments.families import compiled_tasks
 from rlzoo.errors import UsageError
 from rlzoo.feed import Feed, create_feed_dict
 from rlzoo.maths import loops, random, trees
@@ -27,7 +28,7 @@ class CompiledPlayer(Player):
         self._env, self._shape, self._policy = env, shape, policy
         self._act = acting_step(policy, world.spaces)
         self._draw, tasks_spec = compile_function(
-            lambda key: env.sample_tasks(key, shape.tasks), [_KEY], compile=world.compile
+            lambda key: compiled_tasks(env, key, shape.tasks), [_KEY], compile=world.compile
         )
         self._task_spec = tf.nest.map_structure(
             lambda leaf: tf.TensorSpec(leaf.shape[1:], leaf.dtype), tasks_spec
@@ -41,15 +42,15 @@ class CompiledPlayer(Player):
         rows = zip(*self._draw([random.make_key("tasks", seed)]), strict=True)
         return [tf.nest.pack_sequence_as(self._task_spec, row) for row in rows]
 
-    def play(
-        self, tasks: Sequence[Any], params: list[np.ndarray], seed: int
-    ) -> tuple[Feed, Metrics]:
+    def set_tasks(self, tasks: Sequence[Any], seed: int) -> None:
         try:
             rows = [create_feed_dict({"task": self._task_spec}, {"task": task}) for task in tasks]
         except UsageError as error:
-            raise UsageError(str(error).replace("The feed's 'task", "The 'task")) from None
-        columns = [np.stack(leaves) for leaves in zip(*map(tf.nest.flatten, rows), strict=True)]
-        leaves = self._play([*columns, *params, random.make_key("round", seed)])
+            raise UsageError(str(error).replace("The feed", "The call")) from None
+        self._tasks = [np.stack(row) for row in zip(*map(tf.nest.flatten, rows), strict=True)]
+
+    def play(self, params: list[np.ndarray], seed: int) -> tuple[Feed, Metrics]:
+        leaves = self._play([*self._tasks, *params, random.make_key("round", seed)])
         return tf.nest.pack_sequence_as(self.spec, leaves), {}
 
     def _traced(self, tasks: Tree, params: Tree, key: tf.Tensor) -> Feed:

@@ -30,6 +30,7 @@ class Shape:
     tasks: int
     episodes: int
     horizon: int
+    horizon_was_given: bool
 
     def require_memory(self, spaces: Spaces, rounds: int) -> None:
         step = trees.byte_size([spaces.observation_spec, spaces.action_spec]) + _LEAST_ACTIVATIONS
@@ -58,9 +59,11 @@ class Player(abc.ABC):
     def sample_tasks(self, seed: int) -> Sequence[Any]: ...
 
     @abc.abstractmethod
-    def play(
-        self, tasks: Sequence[Any], params: list[np.ndarray], seed: int
-    ) -> tuple[Feed, Metrics]:
+    def set_tasks(self, tasks: Sequence[Any], seed: int) -> None:
+        """Those of the rounds that follow."""
+
+    @abc.abstractmethod
+    def play(self, params: list[np.ndarray], seed: int) -> tuple[Feed, Metrics]:
         """The paths of one round, and values from `info`. `params` have a leading task axis."""
 
     def start(self) -> None:  # noqa: B027

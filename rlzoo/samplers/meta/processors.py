@@ -48,8 +48,7 @@ class MetaProcessor(PathProcessor):
     def credit(self, paths: Feed, gamma: float) -> Feed:
         totals = _sums_to_end(paths["reward"], gamma)
         values = self.baseline.fit(paths, totals) if self.baseline else tf.zeros_like(totals)
-        next_values = tf.pad(values[..., 1:], [[0, 0], [0, 0], [0, 1]])
-        errors = paths["reward"] + gamma * next_values - values
+        errors = paths["reward"] + gamma * _next(values) - values
         advantages = _sums_to_end(errors, gamma * self.gae_lambda)
         return {"return": totals, "advantage": self.scaled(advantages, paths["valid"])}
 
@@ -66,14 +65,23 @@ class DiceProcessor(PathProcessor):
     )
 
     def credit(self, paths: Feed, gamma: float) -> Feed:
-        reward = paths["reward"]
+        reward, valid = paths["reward"], paths["valid"]
         reward *= tf.constant([gamma**time for time in range(reward.shape[-1])], reward.dtype)
+        # Whether a step exists depends on the actions before it, and a baseline must not. So an
+        # episode that has ended goes on with rewards of 0 for as long as another of its task's.
+        span = tf.broadcast_to(tf.reduce_any(valid, axis=1, keepdims=True), valid.shape)
         if self.baseline:
-            reward -= self.baseline.fit(paths, reward)
-        reward = self.scaled(reward, paths["valid"])
+            reward -= self.baseline.fit({**paths, "valid": span}, reward)
+        reward = self.scaled(reward, span)
         # DiCE's first derivative credits an action with all that follows it.
+        following = _masked(_sums_to_end(reward, 1.0), valid)
+        reward = tf.where(_next(valid), reward, following)
         outer = self.outer.credit(paths, gamma) if self.outer else {}
-        return {"dice_reward": reward, "advantage": _sums_to_end(reward, 1.0), **outer}
+        return {"dice_reward": reward, "advantage": following, **outer}
+
+
+def _next(values: tf.Tensor) -> tf.Tensor:
+    return tf.pad(values[..., 1:], [[0, 0], [0, 0], [0, 1]])
 
 
 def _sums_to_end(values: tf.Tensor, discount: float) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """A round in a Python family of tasks. Each task has a few environments, which play in waves."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from rlzoo.samplers.meta.players import PerTask, Player, Shape, check_paths
 from rlzoo.samplers.results import STEP_FORM, InfoValues, as_rewards
 from rlzoo.samplers.sampler import Metrics, World
 
+_log = logging.getLogger(__name__)
+
 
 class PythonPlayer(Player):
     def __init__(
@@ -31,6 +34,7 @@ class PythonPlayer(Player):
         self._reader, self._unpack = ObservationReader(spaces), action_unpacker(spaces.action)
         self._action_count = len(tf.nest.flatten(spaces.action_spec))
         self._envs: list[Env] = []
+        self._warns_of_cuts = not shape.horizon_was_given
         self.spec, self.backend = shape.spec(spaces, self._actor.stored_spec), self._actor.backend
 
     def start(self) -> None:
@@ -46,15 +50,16 @@ class PythonPlayer(Player):
     def sample_tasks(self, seed: int) -> Sequence[Any]:
         return families.sample_tasks(self._envs[0], self._shape.tasks, seed)
 
-    def play(
-        self, tasks: Sequence[Any], params: list[np.ndarray], seed: int
-    ) -> tuple[Feed, Metrics]:
+    def set_tasks(self, tasks: Sequence[Any], seed: int) -> None:
+        for index, env in enumerate(self._envs):
+            task = index // self._copies
+            families.set_task(env, tasks[task], child_seed(seed, task, 0))
+
+    def play(self, params: list[np.ndarray], seed: int) -> tuple[Feed, Metrics]:
         self._actor.load(params)
         paths, infos = trees.zeros(self.spec), InfoValues(self._world.log_info)
         generator = np.random.default_rng([seed, 1])
         with families.seeded_globals(seed):
-            for index, env in enumerate(self._envs):
-                families.set_task(env, tasks[index // self._copies])
             for first in range(0, self._shape.episodes, self._copies):
                 self._play_wave(paths, first, seed, generator, infos)
         return paths, infos.values
@@ -103,4 +108,10 @@ class PythonPlayer(Player):
             going_on = ~np.logical_or(np.ravel(terminated), np.ravel(truncated))
             live, seen = live[going_on], list(itertools.compress(after, going_on))
             if not seen:
-                break
+                return
+        if self._warns_of_cuts:
+            self._warns_of_cuts = False
+            _log.warning(
+                f"Some episodes had not ended after {self._shape.horizon:,} steps, and are cut "
+                "off there. Set MetaSampler.horizon to the length that you mean."
+            )

@@ -66,7 +66,7 @@ class MetaSampler(Sampler):
         """Compiled for parameters of that spec, with a player that is yet to be started."""
         per_task, spec = PerTask(policy, self.tasks), trees.batched(params_spec, self.tasks)
         policy, env = _adaptive(policy), world.example
-        shape = Shape(self.tasks, self.episodes, self._horizon(world))
+        shape = Shape(self.tasks, self.episodes, self._horizon(world), self.horizon is not None)
         shape.require_memory(world.spaces, rounds=policy.inner_steps + 1)
         player: Player
         if isinstance(env, CompiledTasks):
