@@ -10,9 +10,12 @@ import json
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+
+BY_STEP = "mean_return_by_adaptation_step"
 
 
 def rlzoo(*arguments: object) -> str:
@@ -35,11 +38,16 @@ def score(task: str, seed: int, options: argparse.Namespace) -> dict[str, Any]:
             rlzoo("resume", folder)
         else:
             rlzoo("train", *what, *bindings, "--seed", seed, "--run_dir", folder)
-        evaluation = rlzoo(
-            "evaluate", folder, "--episodes", options.episodes, "--seed", seed, "--json"
-        )
+        flags = ["--episodes", options.episodes, "--seed", seed, "--json"]
+        if options.adaptation_steps is not None:
+            flags += ["--adaptation_steps", options.adaptation_steps]
+        evaluation = rlzoo("evaluate", folder, *flags)
         result.write_text(evaluation)
     return json.loads(result.read_text()) | json.loads((folder / "summary.json").read_text())
+
+
+def in_order(scores: Iterable[float]) -> str:
+    return " > ".join(f"{score:,.2f}" for score in scores)
 
 
 def main() -> None:
@@ -48,6 +56,7 @@ def main() -> None:
     parser.add_argument("--output_dir", type=Path, required=True)
     parser.add_argument("--seeds", type=lambda text: text.split(","), default="0,1,2")
     parser.add_argument("--episodes", type=int, default=100)
+    parser.add_argument("--adaptation_steps", type=int)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--gin_param", action="append", default=[])
     options = parser.parse_args()
@@ -60,12 +69,12 @@ def main() -> None:
         print("| Task | Steps | Mean | By seed | Seconds a run |\n|---|---|---|---|---|")
         for task, pending in futures.items():
             runs = [future.result() for future in pending]
-            returns = [run["mean_return"] for run in runs]
+            scores = [run.get(BY_STEP, [run["mean_return"]]) for run in runs]
             cells = [
                 f"`{task}`",
                 f"{runs[0]['step']:,}",
-                f"{statistics.mean(returns):,.1f}",
-                "; ".join(f"{value:,.1f}" for value in returns),
+                in_order(map(statistics.mean, zip(*scores, strict=True))),
+                "; ".join(map(in_order, scores)),
                 f"{statistics.median(run['seconds'] for run in runs):,.0f}",
             ]
             print(f"| {' | '.join(cells)} |", flush=True)
