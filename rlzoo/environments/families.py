@@ -120,7 +120,8 @@ def _seeded(env: Env, seed: int) -> Iterator[None]:
 
 def find_horizon(env: Env) -> int:
     """The environment's time limit: the one that it declares, or the one that random play meets."""
-    limits, layer = [], env
+    limits: list[Any] = []
+    layer: Any = env
     while layer is not None:
         limits += [vars(layer).get("_max_episode_steps"), getattr(layer, "max_episode_steps", None)]
         layer = vars(layer).get("env")
