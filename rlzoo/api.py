@@ -25,8 +25,8 @@ from rlzoo.policy import AdaptedPolicy, TrainedPolicy, unpack_spaces
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.files import replace_text
 from rlzoo.runs.folder import RunFolder
+from rlzoo.samplers import MetaSampler
 from rlzoo.samplers.episodes import Purpose, episode_seed
-from rlzoo.samplers.meta import MetaSampler
 from rlzoo.samplers.sampler import World
 from rlzoo.supervision import Result, Supervisor
 

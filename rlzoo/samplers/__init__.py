@@ -1,14 +1,8 @@
 """Samplers run a policy and give rollouts. Processors prepare a rollout for learning."""
 
-from rlzoo.samplers.meta import (
-    Baseline,
-    DiceProcessor,
-    LinearFeatureBaseline,
-    MetaProcessor,
-    MetaSampler,
-    PathProcessor,
-    TimeBaseline,
-)
+from rlzoo.samplers.meta.baselines import Baseline, LinearFeatureBaseline, TimeBaseline
+from rlzoo.samplers.meta.processors import DiceProcessor, MetaProcessor, PathProcessor
+from rlzoo.samplers.meta.sampler import MetaSampler
 from rlzoo.samplers.processors import Processor, ScaleRewards
 from rlzoo.samplers.rollouts import Rollouts
 from rlzoo.samplers.sampler import Sampler
