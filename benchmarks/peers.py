@@ -97,10 +97,57 @@ def rejax(steps: int) -> list[tuple[int, float]]:
     return [(0, started), (steps, time.time())]
 
 
+def agilerl(steps: int, threads: int) -> list[tuple[int, float]]:
+    """The acting, storing and learning of its training loop, without evolution or evaluation."""
+    import torch
+    from agilerl.algorithms import MADDPG
+    from agilerl.components.data import MultiAgentTransition, transition_to_tensordict
+    from agilerl.components.replay_buffer import ReplayBuffer
+    from agilerl.vector import AsyncPettingZooVecEnv
+    from mpe2 import simple_spread_v4
+
+    torch.set_num_threads(threads)
+    copies, marks, memory = 4, [], ReplayBuffer(100_000)
+    env = AsyncPettingZooVecEnv([simple_spread_v4.parallel_env] * copies)
+    names = env.possible_agents
+    agent = MADDPG(
+        [env.single_observation_space(name) for name in names],
+        [env.single_action_space(name) for name in names],
+        names,
+        vect_noise_dim=copies,
+        batch_size=1024,
+        # Two hidden layers of 64 for the critics. Its actors cannot have fewer than three.
+        net_config={
+            "latent_dim": 64,
+            "encoder_config": {"hidden_size": [64], "layer_norm": False},
+            "head_config": {"hidden_size": [64], "layer_norm": False},
+        },
+    )
+    observation, info = env.reset(seed=0)
+    for step in range(copies, steps + 1, copies):
+        action, raw_action = agent.get_action(obs=observation, infos=info)
+        after, reward, terminated, _, info = env.step(action)
+        transition = transition_to_tensordict(
+            MultiAgentTransition(
+                obs=observation, action=raw_action, reward=reward, next_obs=after, done=terminated
+            )
+        )
+        transition.batch_size = torch.Size([copies])
+        memory.add(transition)
+        observation = after
+        if step % 100 == 0:
+            if step > 1_100:
+                agent.learn(memory.sample(1024))
+            marks.append((step, time.time()))
+    env.close()
+    return marks
+
+
 if __name__ == "__main__":
     library, case, steps, threads = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
-    print(
-        json.dumps(
-            rejax(steps) if library == "rejax" else stable_baselines(library, case, steps, threads)
-        )
-    )
+    if library == "rejax":
+        print(json.dumps(rejax(steps)))
+    elif library == "agilerl":
+        print(json.dumps(agilerl(steps, threads)))
+    else:
+        print(json.dumps(stable_baselines(library, case, steps, threads)))

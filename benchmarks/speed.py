@@ -28,6 +28,8 @@ PEERS = {
     "sac_halfcheetah": {"stable_baselines3": 2_000, "sbx": 2_000},
     "dqn_cartpole": {"stable_baselines3": 15_000, "sbx": 25_000},
     "maml_navigation": {"stable_baselines3": 61_440},
+    "maddpg_spread": {"agilerl": 8_000},
+    "maddpg_spread_compiled": {"agilerl": 8_000},
 }
 # pytorch-maml-rl no longer installs. It ran at 0.85 times the speed of Stable-Baselines3 on
 # ppo_cartpole, so that case is timed in its place, and scaled.
@@ -78,7 +80,7 @@ def measure(
         case, scale = STAND_INS.get(case, (case, scale))
         command = [options.peers, HERE.resolve() / "peers.py", library, case, steps, threads]
         marks = json.loads(
-            run(command, threads, pin=library != "stable_baselines3").splitlines()[-1]
+            run(command, threads, pin=library in ("sbx", "rejax")).splitlines()[-1]
         )
     last_step, end = marks[-1]
     warm_up = WARM_UP_STEPS.get(case, 0)

@@ -1,7 +1,7 @@
 """Running a policy step by step from Python, where the cost of a call is all that matters."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -53,9 +53,7 @@ def initial_carries(policy: Policy, count: int) -> Tree:
 
 
 def draw_noise(policy: Policy, key: tf.Tensor, *axes: int) -> Tree:
-    kinds = tf.nest.flatten(policy.noise_spec())
-    drawn = [kind.draw(random.fold_in(key, i), *axes) for i, kind in enumerate(kinds)]
-    return tf.nest.pack_sequence_as(policy.noise_spec(), drawn)
+    return random.draw_tree(policy.noise_spec(), key, *axes)
 
 
 class Actor:
@@ -163,16 +161,20 @@ def action_unpacker(space: Space[Any]) -> Callable[[Sequence[np.ndarray]], Seque
             return lambda batch: _rows(np.clip(batch, space.low, space.high).astype(space.dtype))
         return lambda batch: _rows(batch.astype(space.dtype))
 
-    parts = structure(space)
-    converters = [for_leaf(part) for part in tf.nest.flatten(parts)]
-    if parts is space:
-        return lambda leaves: converters[0](leaves[0])
-    return lambda leaves: [
-        tf.nest.pack_sequence_as(parts, action)
-        for action in zip(
-            *(f(leaf) for f, leaf in zip(converters, leaves, strict=False)), strict=True
-        )
-    ]
+    def for_tree(parts: Tree) -> Callable[[Iterator[np.ndarray]], Sequence[Any]]:
+        # tf.nest would take longer to rebuild each action than most environments take to step.
+        if isinstance(parts, tuple):
+            inner = list(map(for_tree, parts))
+            return lambda leaves: list(zip(*[unpack(leaves) for unpack in inner], strict=True))
+        if isinstance(parts, dict):
+            keys = sorted(parts)
+            values = for_tree(tuple(parts[key] for key in keys))
+            return lambda leaves: [dict(zip(keys, row, strict=True)) for row in values(leaves)]
+        convert = for_leaf(parts)
+        return lambda leaves: convert(next(leaves))
+
+    unpack = for_tree(structure(space))
+    return lambda leaves: unpack(iter(leaves))
 
 
 def _rows(batch: np.ndarray) -> list[np.ndarray]:

@@ -15,6 +15,7 @@ from rlzoo.maths.trees import Tree
 from rlzoo.samplers import Rollouts, Sampler
 from rlzoo.schedule import Collect, Phase, Update
 from rlzoo.spaces import SIMPLE_SPACES, Spaces
+from rlzoo.teams import actors, listed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Algorithm(Component, abc.ABC):
     """
 
     action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = SIMPLE_SPACES
+    multi_agent: ClassVar[bool] = False
     usual_steps: ClassVar[int] = 200_000
 
     gamma: float = setting(0.99, "Discount factor.", at_least=0, at_most=1)
@@ -44,11 +46,19 @@ class Algorithm(Component, abc.ABC):
 
     def with_spaces(self, spaces: Spaces) -> Self:
         """This algorithm for the given spaces, or a UsageError if it cannot learn in them."""
-        if not isinstance(spaces.action, self.action_spaces):
-            kinds = ", ".join(kind.__name__ for kind in self.action_spaces)
+        name = self.gin_name()
+        if spaces.agents and not self.multi_agent:
             raise UsageError(
-                f"{self.gin_name()} cannot act in the space {spaces.action}. It takes: {kinds}."
+                f"{name} trains one agent, and the environment has a team: {listed(spaces.agents)}."
             )
+        if self.multi_agent and not spaces.agents:
+            raise UsageError(f"{name} trains several agents, and the environment has one.")
+        for subject, action in actors(spaces).items():
+            if not isinstance(action, self.action_spaces):
+                kinds = ", ".join(kind.__name__ for kind in self.action_spaces)
+                raise UsageError(
+                    f"{name} cannot act in the space {action}{subject}. It takes: {kinds}."
+                )
         return dataclasses.replace(self, _spaces=spaces)
 
     @abc.abstractmethod

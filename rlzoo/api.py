@@ -21,7 +21,7 @@ from rlzoo.errors import UsageError
 from rlzoo.evaluation import Evaluation, Trial
 from rlzoo.experiment import Experiment
 from rlzoo.maths.trees import Tree
-from rlzoo.policy import AdaptedPolicy, TrainedPolicy, unpack_spaces
+from rlzoo.policy import AdaptedPolicy, TeamPolicy, TrainedPolicy, unpack_spaces
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.files import replace_text
 from rlzoo.runs.folder import RunFolder
@@ -29,6 +29,7 @@ from rlzoo.samplers import MetaSampler
 from rlzoo.samplers.episodes import Purpose, episode_seed
 from rlzoo.samplers.sampler import World
 from rlzoo.supervision import Result, Supervisor
+from rlzoo.teams import Team
 
 PathLike = str | os.PathLike[str]
 
@@ -180,14 +181,15 @@ def adapt(
 
 def load_policy(
     run_dir: PathLike, checkpoint: str = "last", *, stochastic: bool = False
-) -> TrainedPolicy:
+) -> TrainedPolicy | TeamPolicy:
     """A run's policy, from its "last" or "best" checkpoint. It needs no environment."""
     folder, statements = _open(run_dir)
     skip = Experiment.settings().keys() - {"algorithm", "compile"}
     with _configured(statements, {}, skip=skip) as (experiment, _):
         algorithm, params = _load(folder, experiment, checkpoint)
         spaces, compile = algorithm.spaces, experiment.compile
-        return TrainedPolicy(algorithm, spaces, params, stochastic=stochastic, compile=compile)
+        policy = TrainedPolicy(algorithm, spaces, params, stochastic=stochastic, compile=compile)
+    return TeamPolicy(policy, spaces) if isinstance(spaces, Team) else policy
 
 
 @contextlib.contextmanager

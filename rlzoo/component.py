@@ -44,6 +44,11 @@ def setting(
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
 
+def fixed(value: Any) -> Any:
+    """In a subclass, holds an inherited setting at a value, and takes it away from gin."""
+    return dataclasses.field(default=value, init=False, repr=False)
+
+
 @dataclasses.dataclass(frozen=True)
 class Component:
     """Anything that gin builds: algorithms, samplers, buffers, networks.

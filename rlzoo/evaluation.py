@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import math
 import statistics
 from collections.abc import Iterable, Sequence, Sized
 
@@ -12,6 +11,7 @@ from rlzoo.environments.making import Env, first_observation
 from rlzoo.errors import RunError
 from rlzoo.maths.trees import Tree
 from rlzoo.policy import BadObservation, TrainedPolicy
+from rlzoo.spaces import Agent
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +43,21 @@ class Evaluation:
             f"Mean return {self.mean_return:,.2f} over {len(returns)} {unit} (deviation "
             f"{statistics.pstdev(returns):,.2f}, from {min(returns):,.2f} to {max(returns):,.2f})"
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class TeamEvaluation(Evaluation):
+    """An episode's return is the mean over the agents that took part in it."""
+
+    mean_return_by_agent: dict[Agent, float]
+
+    def metrics(self) -> dict[str, list[float]]:
+        by_agent = self.mean_return_by_agent.items()
+        return super().metrics() | {f"eval/return/{agent}": [value] for agent, value in by_agent}
+
+    def summary(self, unit: str = "episodes") -> str:
+        lines = [f"  {agent}: {value:,.2f}" for agent, value in self.mean_return_by_agent.items()]
+        return "\n".join([super().summary(unit), *lines])
 
 
 class Interrupted(Exception):
@@ -81,10 +96,12 @@ def run_episodes(
     signals: Sized = (),
 ) -> Evaluation:
     lengths: list[float] = []
-    returns, cut_off = [], 0
+    spaces, totals, took_part, cut_off = policy.spaces, [], [], 0
     for episode, seed in enumerate(seeds):
         policy.reset(seed)
-        observation, total, length, done = first_observation(env, seed), 0.0, 0, False
+        observation, length, done = first_observation(env, seed), 0, False
+        totals.append(np.zeros(len(spaces.agents) or 1))
+        took_part.append(np.zeros_like(totals[-1], bool))
         while not done and length < max_steps:
             if signals:
                 raise Interrupted
@@ -94,14 +111,20 @@ def run_episodes(
                 raise RunError(
                     f"Evaluation episode {episode}, after step {length}: {error}"
                 ) from None
+            took_part[-1] |= spaces.alive(observation)
             observation, reward, terminated, truncated, _ = env.step(action)
-            total += np.asarray(reward, float).item()
-            length, done = length + 1, bool(terminated or truncated)
-            if not math.isfinite(total):
+            totals[-1] += np.asarray(reward, float).reshape(totals[-1].shape)
+            length, done = length + 1, np.logical_or(terminated, truncated).all()
+            if not np.isfinite(totals[-1]).all():
                 raise RunError(
                     f"Evaluation episode {episode}, at step {length}, gave {reward} as its reward."
                 )
-        returns.append(total)
         lengths.append(length)
         cut_off += not done
-    return Evaluation(float(np.mean(returns)), returns, lengths, cut_off)
+    returns = np.mean(totals, axis=1, where=np.array(took_part))
+    outcome = float(returns.mean()), returns.tolist(), lengths, cut_off
+    if not spaces.agents:
+        return Evaluation(*outcome)
+    columns = zip(spaces.agents, np.transpose(totals), np.transpose(took_part), strict=True)
+    by_agent = {agent: float(own[there].mean()) for agent, own, there in columns if there.any()}
+    return TeamEvaluation(*outcome, by_agent)

@@ -9,7 +9,7 @@ from rlzoo import registry
 from rlzoo.algorithm import Algorithm
 from rlzoo.compiled import CompiledEnv
 from rlzoo.component import Component, setting
-from rlzoo.environments.making import Env, make_env, warn_of_unsaved_statistics
+from rlzoo.environments.making import Env, make_env, spaces_of, warn_of_unsaved_statistics
 from rlzoo.errors import UsageError
 from rlzoo.samplers.sampler import World
 from rlzoo.spaces import Spaces
@@ -72,7 +72,7 @@ class Experiment(Component):
     @contextlib.contextmanager
     def world(self) -> Iterator[World]:
         with contextlib.closing(self.make_env()) as example:
-            spaces = Spaces(example.observation_space, example.action_space)
+            spaces = spaces_of(example)
             yield World(self.make_env, example, spaces, self.seed, self.compile, self.log_info)
 
 
@@ -86,5 +86,7 @@ def _fitted(algorithm: Algorithm, spaces: Spaces) -> Algorithm:
             with contextlib.suppress(UsageError, TypeError, AttributeError):
                 kind().with_spaces(spaces)
                 able.append(name)
-        hint = f" These algorithms take such spaces: {', '.join(able)}." if able else ""
+        is_setting = registry.name_of(type(algorithm)) in able
+        hint = f" These algorithms take such spaces: {', '.join(able)}."
+        hint = hint if able and not is_setting else ""
         raise UsageError(f"{error}{hint}") from None

@@ -19,13 +19,14 @@ FLAG = tf.TensorSpec([], tf.bool)
 
 def transition_spec(spaces: Spaces) -> FeedSpec:
     """The keys that describe one step in an environment."""
+    reward, flag = trees.batched((FLOAT, FLAG), *spaces.agent_shape)
     return {
         "observation": spaces.observation_spec,
         "action": spaces.action_spec,
-        "reward": FLOAT,
+        "reward": reward,
         "next_observation": spaces.observation_spec,
-        "terminated": FLAG,
-        "truncated": FLAG,
+        "terminated": flag,
+        "truncated": flag,
     }
 
 

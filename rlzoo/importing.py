@@ -7,7 +7,7 @@ from types import ModuleType
 
 from rlzoo.errors import UsageError
 
-_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "gym": "gym", "pygame": "all"}
+_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "gym": "gym", "mpe2": "mpe", "pygame": "all"}
 
 
 def import_module(name: str) -> ModuleType:

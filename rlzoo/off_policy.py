@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, Discrete, Space
 
 from rlzoo.algorithm import Algorithm
 from rlzoo.buffers import Buffer, OnPolicy, Replay
@@ -18,7 +18,8 @@ from rlzoo.maths.trees import Tree
 from rlzoo.networks import Features
 from rlzoo.samplers import Rollouts, Sampler
 from rlzoo.schedule import Collect, Phase, Steps, Update
-from rlzoo.spaces import Spaces, choices, is_bounded
+from rlzoo.spaces import Spaces, choices, is_bounded, structure
+from rlzoo.teams import actors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,22 +43,28 @@ class OffPolicy(Algorithm):
     def features(self) -> Features:
         return Features(self.spaces.observation, self.normalize_observations)
 
+    @property
+    def keeps_moments(self) -> bool:
+        """Whether `observe` is called on each rollout."""
+        return self.normalize_observations
+
     def with_spaces(self, spaces: Spaces) -> Any:
         fitted = super().with_spaces(spaces)
-        if isinstance(spaces.action, Box):
-            for index in np.argwhere(~np.logical_and(*is_bounded(spaces.action))).tolist():
+        for whose, space in actors(spaces).items():
+            is_open = ~np.logical_and(*is_bounded(space)) if isinstance(space, Box) else []
+            for index in np.argwhere(is_open).tolist():
                 raise UsageError(
                     f"{self.gin_name()} needs bounded actions, and dimension {index} of "
-                    f"{spaces.action} lacks a bound. Give the space the bounds that make sense."
+                    f"{space}{whose} lacks a bound. Give the space the bounds that make sense."
                 )
         return fitted
 
     def schedule(self) -> list[Phase]:
         buffers, observing = [self.buffer], []
-        if self.normalize_observations:
+        if self.keeps_moments:
             # The moments see each step once, as it arrives. Replay keeps raw observations.
             buffers.append(OnPolicy())
-            spec = batch_spec({"observation": self.spaces.observation_spec}, axes=2)
+            spec = batch_spec(transition_spec(self.spaces), axes=2)
             observing.append(Update(buffers[-1], method="observe", feed_spec=spec))
         warmup = Collect(self.sampler, buffers, UniformPolicy(self.spaces.action))
         return [
@@ -94,7 +101,7 @@ def bootstrapped(feed: Feed, next_values: tf.Tensor) -> tf.Tensor:
 
 @dataclasses.dataclass(frozen=True)
 class UniformPolicy:
-    """Takes every action of a Box or a Discrete space with equal chance."""
+    """Takes every action of a space with equal chance."""
 
     space: Space[Any]
 
@@ -102,8 +109,11 @@ class UniformPolicy:
         return ()
 
     def noise_spec(self) -> Tree:
-        size = np.prod(self.space.shape) if isinstance(self.space, Box) else choices(self.space)[0]
-        return Noise("uniform", (int(size),))
+        def noise(part: Space[Any]) -> Noise:
+            size = part.n if isinstance(part, Discrete) else np.prod(part.shape or ())
+            return Noise("uniform", (int(size),))
+
+        return tf.nest.map_structure(noise, structure(self.space))
 
     def initial_carry(self) -> Tree:
         return ()
@@ -111,6 +121,11 @@ class UniformPolicy:
     def act(
         self, params: Tree, observation: Tree, carry: Tree, noise: Tree
     ) -> tuple[Tree, Tree, Feed]:
-        if isinstance(self.space, Box):
-            return 2.0 * noise - 1.0, carry, {}
-        return tf.argmax(noise, axis=-1, output_type=tf.int32), carry, {}
+        def action(part: Space[Any], noise: tf.Tensor) -> tf.Tensor:
+            if isinstance(part, Box):
+                return 2.0 * noise - 1.0
+            if isinstance(part, Discrete):
+                return tf.argmax(noise, axis=-1, output_type=tf.int32)
+            return tf.cast(noise * choices(part)[0].ravel().astype(np.float32), tf.int32)
+
+        return tf.nest.map_structure(action, structure(self.space), noise), carry, {}

@@ -1,5 +1,6 @@
 """A trained policy: one raw observation in, one action out."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 
 from rlzoo.acting import Actor, Policy, action_unpacker
 from rlzoo.environments.observations import ObservationReader
+from rlzoo.environments.parallel import Translator
 from rlzoo.errors import RunError, UsageError
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
-from rlzoo.spaces import Spaces
+from rlzoo.spaces import Agent, Spaces
+from rlzoo.teams import Team, listed
 
 
 class TrainedPolicy:
@@ -26,6 +29,7 @@ class TrainedPolicy:
         stochastic: bool = False,
         compile: bool = True,
     ) -> None:
+        self.spaces = spaces
         self.observation_space, self.action_space = spaces.observation, spaces.action
         spec = trees.spec_of(params)
         self._actor = Actor(policy, spaces, spec, 1, greedy=not stochastic, compile=compile)
@@ -68,16 +72,36 @@ class AdaptedPolicy(TrainedPolicy):
     mean_return_by_adaptation_step: list[float]
 
 
+class TeamPolicy:
+    """Takes a dict with the observations of the agents that are to act, and gives their actions."""
+
+    def __init__(self, joint: TrainedPolicy, team: Team) -> None:
+        self.possible_agents = list(team.agents)
+        self.reset = joint.reset
+        self._joint, self._translator = joint, Translator(team)
+
+    def __call__(self, observation: Any, action_mask: Any = None) -> dict[Agent, Any]:
+        if not isinstance(observation, Mapping):
+            agents = listed(self.possible_agents)
+            raise UsageError(f"This policy takes a dict of observations by agent: {agents}.")
+        action = self._joint(self._translator.join(observation, observation), action_mask)
+        return self._translator.split(action, observation)
+
+
 class BadObservation(UsageError):
     """An observation has the right form, and a value that no policy can act on."""
 
 
 def pack_spaces(spaces: Spaces) -> Tree:
     """Spaces as arrays and text, so that a policy can be loaded without its environment."""
+    if isinstance(spaces, Team):
+        return {"agents": [[agent, pack_spaces(own)] for agent, own in spaces.by_agent.items()]}
     return {"observation": _pack(spaces.observation), "action": _pack(spaces.action)}
 
 
 def unpack_spaces(packed: Tree) -> Spaces:
+    if "agents" in packed:
+        return Team.of({agent: unpack_spaces(own) for agent, own in packed["agents"]})
     return Spaces(_unpack(packed["observation"]), _unpack(packed["action"]))
 
 

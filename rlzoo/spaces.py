@@ -6,6 +6,7 @@ policy's units: [-1, 1] for a Box, and indices from 0 for the discrete spaces.
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from rlzoo.errors import UsageError
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
+
+Agent = str | int
 
 SIMPLE_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
 
@@ -43,6 +46,24 @@ class Spaces:
                     )
 
     @property
+    def agents(self) -> tuple[Agent, ...]:
+        """The names of a `Team`'s agents. A lone agent has none."""
+        return ()
+
+    @property
+    def agent_shape(self) -> tuple[int, ...]:
+        """The shape of one step's reward, and of its flags."""
+        return (len(self.agents),) if self.agents else ()
+
+    def alive(self, observation: Tree) -> Any:
+        """Which agents act on an observation, in a form that broadcasts to the step's reward."""
+        return True
+
+    def field(self, path: str, index: Sequence[int]) -> str:
+        """What a message calls the element `index` of the observation's part at `path`."""
+        return f"'{path}'"
+
+    @property
     def observation_spec(self) -> Tree:
         """The shapes and types of one observation."""
         return tf.nest.map_structure(_observation_spec, structure(self.observation))
@@ -64,6 +85,10 @@ class Spaces:
     def to_environment(self, action: Tree) -> Tree:
         """Maps a batch of actions from the policy's units to the action space's own."""
         return tf.nest.map_structure(_to_environment, structure(self.action), action)
+
+    def from_environment(self, action: Tree) -> Tree:
+        """The reverse of `to_environment`."""
+        return tf.nest.map_structure(_from_environment, structure(self.action), action)
 
 
 def structure(space: Space[Any]) -> Tree:
@@ -101,19 +126,33 @@ def _action_spec(space: Space[Any]) -> tf.TensorSpec:
     return tf.TensorSpec(shape, tf.float32 if isinstance(space, Box) else tf.int32)
 
 
+def _centre_and_scale(space: Box) -> tuple[np.ndarray, np.ndarray]:
+    """An element that lacks a bound keeps the policy's scale, measured from the bound it has."""
+    below, above = (np.ravel(side) for side in is_bounded(space))
+    low = np.where(below, space.low.ravel().astype(float), 0.0)
+    high = np.where(above, space.high.ravel().astype(float), 0.0)
+    scale = np.where(below & above, (high - low) / 2, 1.0)
+    centre = np.where(below & above, (high + low) / 2, (low + high) + below - above)
+    return centre.astype(np.float32), scale.astype(np.float32)
+
+
 def _to_environment(space: Space[Any], action: tf.Tensor) -> tf.Tensor:
     if isinstance(space, Box):
-        # An element that lacks a bound keeps the policy's scale, measured from the bound it has.
-        below, above = (np.ravel(side) for side in is_bounded(space))
-        low = np.where(below, space.low.ravel().astype(float), 0.0)
-        high = np.where(above, space.high.ravel().astype(float), 0.0)
-        scale = np.where(below & above, (high - low) / 2, 1.0)
-        centre = np.where(below & above, (high + low) / 2, (low + high) + below - above)
-        action = action * scale.astype(np.float32) + centre.astype(np.float32)
-        action = tf.maximum(action, np.where(below, low, -np.inf).astype(np.float32))
-        action = tf.minimum(action, np.where(above, high, np.inf).astype(np.float32))
+        (centre, scale), (below, above) = _centre_and_scale(space), is_bounded(space)
+        low, high = np.where(below, space.low, -np.inf), np.where(above, space.high, np.inf)
+        action = tf.maximum(action * scale + centre, low.ravel().astype(np.float32))
+        action = tf.minimum(action, high.ravel().astype(np.float32))
         if not np.issubdtype(space.dtype, np.floating):
             action = tf.round(action)
     else:
         action += choices(space)[1].reshape(action.shape[1:]).astype(np.int32)
     return tf.reshape(action, [-1, *(space.shape or ())])
+
+
+def _from_environment(space: Space[Any], action: tf.Tensor) -> tf.Tensor:
+    spec = _action_spec(space)
+    action = tf.reshape(tf.cast(action, spec.dtype), [-1, *spec.shape])
+    if isinstance(space, Box):
+        centre, scale = _centre_and_scale(space)
+        return tf.math.divide_no_nan(action - centre, scale)
+    return action - choices(space)[1].reshape(spec.shape).astype(np.int32)

@@ -10,6 +10,7 @@ from rlzoo.component import setting
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators, gradients, loops, random, statistics, trees
 from rlzoo.maths.annealing import Annealed, anneal
+from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
 from rlzoo.registry import register
 
@@ -44,9 +45,18 @@ class PPO(ActorCritic):
 
     def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         samples = trees.merge_axes(self.estimate(state, feed))
+        learnt, outputs = self.run_epochs(state, samples, feed["progress"], key)
+        fit = statistics.explained_variance(samples["value"], samples["target"])
+        # The moments move last, so that the update sees the features that the policy acted on.
+        observations = self.features.update(state["observations"], feed["observation"])
+        return {**learnt, "observations": observations}, {**outputs, "explained_variance": fit}
+
+    def run_epochs(
+        self, state: Tree, samples: Feed, progress: tf.Tensor, key: tf.Tensor
+    ) -> tuple[Tree, Feed]:
+        """The `params` and `adam` of the state, after all minibatches."""
         size = samples["value"].shape[0]
         indices, valid = random.minibatches(key, size, self.batch_size, self.epochs)
-        progress = feed["progress"]
         learning_rate = anneal(self.learning_rate, progress)
         kl_limit = 1.5 * (self.target_kl or math.inf)
 
@@ -54,9 +64,7 @@ class PPO(ActorCritic):
             params, adam, _ = carry
             batch = {**trees.take(samples, indices[index]), "valid": valid[index]}
             gradient, outputs = gradients.gradient(lambda p: self.loss(p, batch, progress), params)
-            stepped = gradients.adam(
-                params, gradient, adam, learning_rate, epsilon=1e-5, max_norm=self.max_gradient_norm
-            )
+            stepped = self.descend(params, gradient, adam, learning_rate)
             too_far = outputs["kl"] > kl_limit
             if self.target_kl is not None:
                 stepped = trees.select(too_far, (params, adam), stepped)
@@ -66,22 +74,26 @@ class PPO(ActorCritic):
         (params, adam, _), outputs = loops.repeat(
             step, start, indices.shape[0], stop=lambda carry: carry[2]
         )
-        fit = statistics.explained_variance(samples["value"], samples["target"])
-        # The moments move last, so that the update sees the features that the policy acted on.
-        observations = self.features.update(state["observations"], feed["observation"])
-        state = {"params": params, "adam": adam, "observations": observations}
-        return state, {**outputs, "explained_variance": fit, "learning_rate": learning_rate}
+        return {"params": params, "adam": adam}, {**outputs, "learning_rate": learning_rate}
+
+    def descend(self, params: Tree, gradient: Tree, adam: Tree, rate: tf.Tensor) -> Tree:
+        limit = self.max_gradient_norm
+        return gradients.adam(params, gradient, adam, rate, epsilon=1e-5, max_norm=limit)
 
     def loss(self, params: Tree, batch: Feed, progress: tf.Tensor) -> tuple[tf.Tensor, Feed]:
-        """Equation 9 of the paper, on a minibatch."""
         policy = self.policy(params["policy"], batch["features"])
+        return self.objective(policy, self.value(params, batch["features"]), batch, progress)
+
+    def objective(
+        self, policy: Distribution, values: tf.Tensor, batch: Feed, progress: tf.Tensor
+    ) -> tuple[tf.Tensor, Feed]:
+        """Equation 9 of the paper, as a loss. The samples lie along the last axis."""
         log_ratio = policy.log_prob(batch["action"]) - batch["log_prob"]
         ratio, clip_range = tf.exp(log_ratio), anneal(self.clip_range, progress)
         advantages = batch["advantage"]
         if self.normalize_advantages:
             advantages = statistics.standardize(advantages, batch["valid"])
 
-        values = self.value(params, batch["features"])
         value_errors = tf.square(values - batch["target"])
         if self.value_clip_range is not None:
             limit = anneal(self.value_clip_range, progress)
@@ -95,6 +107,6 @@ class PPO(ActorCritic):
             "kl": ratio - 1.0 - log_ratio,
             "clip_fraction": tf.cast(tf.abs(ratio - 1.0) > clip_range, tf.float32),
         }
-        means = {name: statistics.masked_mean(x, batch["valid"]) for name, x in terms.items()}
+        means = {name: statistics.masked_mean(x, batch["valid"], -1) for name, x in terms.items()}
         bonus = anneal(self.entropy_coefficient, progress) * means["entropy"]
         return means["policy_loss"] + self.value_coefficient * means["value_loss"] - bonus, means

@@ -19,7 +19,8 @@ class Replay(Buffer):
 
     A sample's `reward` is the discounted sum over k steps, its `discount` is gamma ** k, and its
     `next_observation`, `terminated` and `truncated` are those of the last of them. k is `n_step`,
-    or less where the episode or the stored data ends sooner. Its `weight` is 1.
+    or less where the stored data or the episode ends sooner, be it for only one of several agents.
+    Its `weight` is 1.
     """
 
     capacity: int = setting(1_000_000, "Transitions, over all environments.", at_least=1)
@@ -82,15 +83,19 @@ class Replay(Buffer):
         ahead = tf.range(self.n_step, dtype=tf.int64)
         window = (index[:, None] + ahead * envs) % (rows * envs)  # [size, n_step]
         newer_rows = (storage["written"] - 1 - index // envs) % rows
-        starts_anew = tf.gather(steps["first"], window) & (ahead > 0)
+        ended = tf.gather(steps["terminated"], window) | tf.gather(steps["truncated"], window)
+        ended = tf.reduce_any(tf.reshape(ended, [*window.shape, -1]), axis=-1)
+        # `first` also marks where a resume had to give up an episode.
+        starts_anew = (tf.gather(steps["first"], window) | tf.roll(ended, 1, axis=1)) & (ahead > 0)
         outside = starts_anew | (ahead > newer_rows[:, None])
         length = tf.reduce_min(tf.where(outside, ahead, self.n_step), axis=1)
         powers = tf.constant([float(gamma) ** k for k in range(self.n_step + 1)])
-        rewards = tf.where(ahead < length[:, None], tf.gather(steps["reward"], window), 0.0)
+        rewards = tf.gather(steps["reward"], window)
+        discounts = trees.spread(tf.where(ahead < length[:, None], powers[:-1], 0.0), rewards)
         ending = {name: steps[name] for name in ("next_observation", "terminated", "truncated")}
         return {
             **sample,
             **trees.take(ending, (index + (length - 1) * envs) % (rows * envs)),
-            "reward": tf.reduce_sum(rewards * powers[:-1], axis=1),
+            "reward": tf.reduce_sum(rewards * discounts, axis=1),
             "discount": tf.gather(powers, length),
         }

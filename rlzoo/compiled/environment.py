@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from rlzoo.maths import random, trees
 from rlzoo.maths.trees import Tree
+from rlzoo.teams import Team
 
 
 class CompiledEnv(abc.ABC):
@@ -48,6 +49,17 @@ class CompiledTasks(CompiledEnv):
     @abc.abstractmethod
     def set_task(self, state: Tree, task: Tree) -> Tree:
         """States that come from `reset`, each with its row of `task`."""
+
+
+class CompiledTeam(CompiledEnv):
+    """A twin of a PettingZoo environment, in the joint spaces and with the flags of its `Team`."""
+
+    def __init__(self, team: Team) -> None:
+        self.team, self.observation_space, self.action_space = team, team.observation, team.action
+
+    @abc.abstractmethod
+    def as_gymnasium(self) -> Any:
+        """The original."""
 
 
 class _Stepped(gymnasium.Env[Any, Any]):

@@ -2,11 +2,14 @@
 
 import inspect
 import pkgutil
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+
+_LIMIT = "TimeLimit.truncated"
 
 
 class LegacyEnv(gymnasium.Env[Any, Any]):
@@ -37,12 +40,17 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
         return result if is_pair and self._core_takes_seed else (result, {})
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         result = self.env.step(action)
         if len(result) == 5:
             return result
         observation, reward, done, info = result
-        truncated = bool(done and info.get("TimeLimit.truncated", False))
+        if isinstance(done, Mapping):
+            # An info may hold the limit's mark for one agent, or for all.
+            marks = {key: info[key] if isinstance(info.get(key), dict) else {} for key in done}
+            cut = {k: done[k] and bool(marks[k].get(_LIMIT) or info.get(_LIMIT)) for k in done}
+            return observation, reward, {k: done[k] and not cut[k] for k in done}, cut, info
+        truncated = bool(done and info.get(_LIMIT))
         return observation, reward, bool(done) and not truncated, truncated, info
 
     def get_wrapper_attr(self, name: str) -> Any:
@@ -92,9 +100,12 @@ def convert_space(space: Any) -> Any:
         return spaces.MultiDiscrete(space.nvec)
     if "MultiBinary" in kinds:
         return spaces.MultiBinary(space.n)
-    if kinds & {"Dict", "Tuple"}:
-        named: Any = space.spaces if "Dict" in kinds else dict(enumerate(space.spaces))
+    if kinds & {"Dict", "dict", "Tuple"}:
+        parts: Any = getattr(space, "spaces", space)
+        named = dict(enumerate(parts)) if "Tuple" in kinds else parts
         parts = {key: convert_space(part) for key, part in named.items()}
         if all(isinstance(part, spaces.Space) for part in parts.values()):
-            return spaces.Dict(parts) if "Dict" in kinds else spaces.Tuple(parts.values())
+            return (
+                spaces.Tuple(parts.values()) if "Tuple" in kinds else spaces.Dict([*parts.items()])
+            )
     return space

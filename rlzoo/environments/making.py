@@ -11,10 +11,13 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
-from rlzoo.compiled.environment import CompiledEnv
+from rlzoo.compiled.environment import CompiledEnv, CompiledTeam
+from rlzoo.environments.keyed import KeyedEnv, is_keyed_by_agent
 from rlzoo.environments.legacy import LegacyEnv, make_legacy
+from rlzoo.environments.parallel import JointEnv
 from rlzoo.errors import UsageError, nearest
 from rlzoo.importing import import_module, install_hint
+from rlzoo.spaces import Spaces
 
 Env = gymnasium.Env[Any, Any]
 
@@ -50,7 +53,13 @@ def make_env(
             raise
         problem = f"{type(error).__name__} in {frame.f_code.co_qualname}: {error}"
         raise UsageError(f"{name} cannot take these arguments or wrappers. {problem}") from error
-    return env
+    return env if isinstance(env, CompiledEnv) else _joined(env)
+
+
+def spaces_of(env: Env | CompiledEnv) -> Spaces:
+    if isinstance(env, JointEnv | CompiledTeam):
+        return env.team
+    return Spaces(env.observation_space, env.action_space)
 
 
 def env_name(source: Any) -> str:
@@ -70,7 +79,7 @@ def warn_of_unsaved_statistics(env: Any) -> None:
 
 def as_python(env: Env | CompiledEnv) -> Env:
     """The environment in a form that is stepped from Python."""
-    return env.as_gymnasium() if isinstance(env, CompiledEnv) else env
+    return _joined(env.as_gymnasium()) if isinstance(env, CompiledEnv) else env
 
 
 def first_observation(env: Env, seed: int) -> Any:
@@ -131,8 +140,15 @@ def _adapt(env: Any, name: str) -> Any:
         return env
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise UsageError(f"{name} is a vector environment. Give one, and set Rollouts.num_envs.")
-    if hasattr(env, "possible_agents"):
-        raise UsageError(f"{name} has several agents, and the algorithms here take one.")
+    if _is_pettingzoo(env):
+        if hasattr(type(env), "agent_iter"):
+            raise UsageError(
+                f"{name} takes its agents in turn (AEC). Give its parallel_env, where all act at "
+                "once."
+            )
+        if not hasattr(env, "possible_agents"):
+            raise UsageError(f"{name} must list every agent that can appear in possible_agents.")
+        return env
     lacks = [
         a for a in ("observation_space", "action_space", "reset", "step") if not hasattr(env, a)
     ]
@@ -144,3 +160,14 @@ def _adapt(env: Any, name: str) -> Any:
         isinstance(s, gymnasium.Space) for s in spaces
     )
     return env if is_current else LegacyEnv(env)
+
+
+def _joined(env: Any) -> Env:
+    """Several agents become one last, so that wrappers get the interface they were written for."""
+    if _is_pettingzoo(env):
+        return JointEnv(env)
+    return JointEnv(KeyedEnv(env)) if is_keyed_by_agent(env) else env
+
+
+def _is_pettingzoo(env: Any) -> bool:
+    return callable(getattr(env, "observation_space", None))

@@ -19,11 +19,12 @@ class ObservationReader:
 
     def __init__(self, spaces: Spaces) -> None:
         parts = structure(spaces.observation)
-        self._spaces = trees.with_paths(parts, "observation")
+        self._parts = trees.with_paths(parts, "observation")
+        self.spaces = spaces
         self._leaves = [
             (path, getters, spec.dtype.as_numpy_dtype, tuple(spec.shape))
             for path, getters, spec in zip(
-                self._spaces, _getters(parts), tf.nest.flatten(spaces.observation_spec), strict=True
+                self._parts, _getters(parts), tf.nest.flatten(spaces.observation_spec), strict=True
             )
         ]
 
@@ -42,7 +43,7 @@ class ObservationReader:
                 if dtype is np.int32 and (array != values).any():
                     raise ValueError("it is not a whole number")
             except (ValueError, TypeError, OverflowError) as error:
-                raise UsageError(f"'{path}' does not fit {self._spaces[path]}: {error}") from None
+                raise UsageError(f"'{path}' does not fit {self._parts[path]}: {error}") from None
             if array.shape[1:] != shape:
                 raise UsageError(
                     f"'{path}' has shape {array.shape[1:]}, but its space has {shape}."
@@ -52,7 +53,7 @@ class ObservationReader:
 
     def first_fault(self, leaves: Sequence[np.ndarray]) -> tuple[tuple[int, ...], str] | None:
         """The leading index of the first value that is not finite or is out of range, and why."""
-        for (path, space), leaf in zip(self._spaces.items(), leaves, strict=True):
+        for (path, space), leaf in zip(self._parts.items(), leaves, strict=True):
             if isinstance(space, Box):
                 good, problem = np.isfinite(leaf), "which is not finite"
             else:
@@ -61,8 +62,9 @@ class ObservationReader:
                 problem = "outside {space}"
             if not good.all():
                 index = tuple(map(int, np.argwhere(~good)[0]))
-                message = f"{leaf[index]} in '{path}', {problem.format(space=space)}"
-                return index[: leaf.ndim - len(space.shape)], message
+                leading = leaf.ndim - len(space.shape)
+                field = self.spaces.field(path, index[leading:])
+                return index[:leading], f"{leaf[index]} in {field}, {problem.format(space=space)}"
         return None
 
 

@@ -83,6 +83,12 @@ class Categorical:
         scores = self.logits if noise is None else self.logits + noise
         return tf.argmax(scores, axis=-1, output_type=tf.int32)
 
+    def straight_through(self, noise: tf.Tensor) -> tf.Tensor:
+        """`sample(noise)` as one-hot, with the Gumbel-softmax's gradient (Jang et al. 2017)."""
+        soft = tf.nn.softmax(self.logits + noise)
+        hard = tf.one_hot(self.sample(noise), soft.shape[-1], dtype=soft.dtype)
+        return hard + (soft - tf.stop_gradient(soft))
+
     def log_probs(self) -> tf.Tensor:
         return tf.nn.log_softmax(self.logits)
 

@@ -83,6 +83,16 @@ def adam(
     return each(step, params, mean, square), {"count": count, "mean": mean, "square": square}
 
 
+def clip_each(gradients: Tree, max_norm: float | None) -> Tree:
+    """For a stack of networks, scales the gradient of each to at most that norm."""
+    if max_norm is None:
+        return gradients
+    rows = [tf.reshape(leaf, [leaf.shape[0], -1]) for leaf in tf.nest.flatten(gradients)]
+    norms = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(row), axis=1) for row in rows]))
+    scale = max_norm / tf.maximum(norms, max_norm)
+    return tf.nest.map_structure(lambda leaf: trees.spread(scale, leaf) * leaf, gradients)
+
+
 def polyak(target: Tree, online: Tree, tau: float) -> Tree:
     """Target weights, moved the share `tau` of the way to the online ones."""
     return tf.nest.map_structure(lambda old, new: old + tau * (new - old), target, online)

@@ -14,6 +14,8 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
+from rlzoo.maths.trees import Tree
+
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _CHILD_STREAM = np.uint64(0xD1B54A32D192ED03)
 _SHUFFLE_ROUNDS = 4
@@ -103,6 +105,12 @@ class Noise:
         if self.kind == "uniform":
             return generator.random(shape, np.float32)
         return getattr(generator, self.kind)(size=shape).astype(np.float32)
+
+
+def draw_tree(noise: Tree, key: tf.Tensor, *axes: int) -> Tree:
+    """Independent draws for a tree of `Noise`."""
+    drawn = [kind.draw(fold_in(key, i), *axes) for i, kind in enumerate(tf.nest.flatten(noise))]
+    return tf.nest.pack_sequence_as(noise, drawn)
 
 
 def _bits(key: tf.Tensor, shape: Sequence[int], width: int) -> tf.Tensor:

@@ -35,20 +35,26 @@ def explained_variance(predictions: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
 
 def init_moments(shape: Sequence[int] = ()) -> Moments:
     """Running moments that have seen nothing. Their mean 0 and variance 1 carry no weight."""
-    return {
-        "count": tf.zeros([], tf.float64),
-        "mean": tf.zeros(shape, tf.float64),
-        "variance": tf.ones(shape, tf.float64),
-    }
+    zeros = tf.zeros(shape, tf.float64)
+    return {"count": zeros, "mean": zeros, "variance": zeros + 1.0}
 
 
-def update_moments(moments: Moments, batch: tf.Tensor) -> Moments:
-    """Merges a batch [..., *shape] into running moments (Chan, Golub and LeVeque 1979)."""
-    batch = tf.cast(tf.reshape(batch, [-1, *moments["mean"].shape]), tf.float64)
-    mean, variance = tf.nn.moments(batch, axes=[0])
-    size = tf.cast(tf.shape(batch)[0], tf.float64)
+def update_moments(moments: Moments, batch: tf.Tensor, valid: tf.Tensor | None = None) -> Moments:
+    """Merges a batch [..., *shape] into running moments (Chan, Golub and LeVeque 1979).
+
+    `valid` has the shape of the batch, and says which of its entries count.
+    """
+    rows = [-1, *moments["mean"].shape]
+    batch = tf.cast(tf.reshape(batch, rows), tf.float64)
+    if valid is None:
+        mean, variance = tf.nn.moments(batch, axes=[0])
+        size = tf.cast(tf.shape(batch)[0], tf.float64)
+    else:
+        valid = tf.reshape(valid, rows)
+        mean, size = masked_mean(batch, valid, 0), tf.reduce_sum(tf.cast(valid, tf.float64), 0)
+        variance = masked_mean(tf.square(batch - mean), valid, 0)
     count = moments["count"] + size
-    share, shift = size / count, mean - moments["mean"]
+    share, shift = size / tf.maximum(count, 1.0), mean - moments["mean"]
     within = (1.0 - share) * moments["variance"] + share * variance
     return {
         "count": count,
@@ -59,3 +65,9 @@ def update_moments(moments: Moments, batch: tf.Tensor) -> Moments:
 
 def inverse_deviation(moments: Moments) -> tf.Tensor:
     return tf.cast(tf.math.rsqrt(moments["variance"] + 1e-8), tf.float32)
+
+
+def inverse_size(moments: Moments) -> tf.Tensor:
+    """One over the root mean square, which stays moderate where all values are equal."""
+    mean_square = moments["variance"] + tf.square(moments["mean"])
+    return tf.cast(tf.where(mean_square > 0, tf.math.rsqrt(mean_square), 1.0), tf.float32)

@@ -79,6 +79,17 @@ def select(condition: tf.Tensor, if_true: Tree, if_false: Tree) -> Tree:
     return tf.nest.map_structure(where, if_true, if_false)
 
 
+def spread(x: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """`x`, which covers the leading axes of `like`, repeated along the others."""
+    trailing = [1] * (like.shape.rank - x.shape.rank)
+    return tf.broadcast_to(tf.reshape(x, [*x.shape, *trailing]), like.shape) if trailing else x
+
+
+def swap_axes(tree: Tree) -> Tree:
+    """Exchanges the first two axes of every leaf."""
+    return tf.nest.map_structure(lambda x: tf.transpose(x, [1, 0, *range(2, x.shape.rank)]), tree)
+
+
 def ravel(tree: Tree) -> tuple[tf.Tensor, Callable[[tf.Tensor], Tree]]:
     """All leaves as one vector, and the function that turns such a vector back into a tree."""
     leaves = tf.nest.flatten(tree)

@@ -7,6 +7,6 @@ run as one batched matrix product.
 from rlzoo.networks.critics import Critics
 from rlzoo.networks.features import Features
 from rlzoo.networks.mlp import MLP, Network
-from rlzoo.networks.policies import StochasticPolicy
+from rlzoo.networks.policies import Relaxation, StochasticPolicy
 
-__all__ = ["MLP", "Critics", "Features", "Network", "StochasticPolicy"]
+__all__ = ["MLP", "Critics", "Features", "Network", "Relaxation", "StochasticPolicy"]

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, MultiBinary, Space
 
-from rlzoo.maths import statistics
+from rlzoo.maths import statistics, trees
 from rlzoo.maths.trees import Tree
 from rlzoo.spaces import choices, structure
 
@@ -33,17 +33,25 @@ class Features:
             for part in self._parts
         ).__index__()
 
-    def init(self) -> Tree:
-        """Running moments that have seen nothing."""
+    def init(self, *axes: int) -> Tree:
+        """Running moments that have seen nothing. With `axes`, separate ones along them."""
         return [
-            statistics.init_moments([math.prod(part.shape)]) if self._is_normalized(part) else ()
+            statistics.init_moments([*axes, math.prod(part.shape)])
+            if self._is_normalized(part)
+            else ()
             for part in self._parts
         ]
 
-    def update(self, moments: Tree, observation: Tree) -> Tree:
-        """The moments after seeing a batch of observations."""
+    def update(self, moments: Tree, observation: Tree, valid: tf.Tensor | None = None) -> Tree:
+        """The moments after seeing a batch of observations, or those of it that are `valid`."""
+
+        def updated(part: Space[Any], old: Tree, x: tf.Tensor) -> Tree:
+            x = _encode(part, x)
+            counted = None if valid is None else trees.spread(valid, x)
+            return statistics.update_moments(old, x, counted)
+
         parts = zip(self._parts, moments, tf.nest.flatten(observation), strict=True)
-        return [old and statistics.update_moments(old, _encode(part, x)) for part, old, x in parts]
+        return [old and updated(part, old, x) for part, old, x in parts]
 
     def normalizer(self, moments: Tree) -> Tree:
         """The float32 shift and scale that the moments stand for."""

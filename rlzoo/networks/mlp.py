@@ -9,7 +9,7 @@ from typing import Literal
 import tensorflow as tf
 
 from rlzoo.component import Component, setting
-from rlzoo.maths import random
+from rlzoo.maths import random, trees
 from rlzoo.maths.trees import Tree
 
 
@@ -24,6 +24,12 @@ class Network(Component, abc.ABC):
     @abc.abstractmethod
     def apply(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
         """[..., inputs] to [..., outputs]. Weights with a leading axis M give [M, B, outputs]."""
+
+    def apply_varied(
+        self, weights: Tree, x: tf.Tensor, change: tf.Tensor, placement: tf.Tensor
+    ) -> tf.Tensor:
+        """`apply` on M variants of one batch: x [B, I] + change [M, B, K] @ placement [M, K, I]."""
+        return self.apply(weights, x + tf.matmul(change, placement))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +62,20 @@ class MLP(Network):
             x = getattr(tf.nn, self.activation)(self._dense(layer, x))
         return self._dense(weights[-1], x)
 
+    def apply_varied(
+        self, weights: Tree, x: tf.Tensor, change: tf.Tensor, placement: tf.Tensor
+    ) -> tf.Tensor:
+        # The first layer is linear, so the variants, which can be gigabytes, need never exist.
+        first, *rest = weights
+        x = self._dense(first, x) + tf.matmul(change, tf.matmul(placement, first["kernel"]))
+        return self.apply(rest, getattr(tf.nn, self.activation)(x)) if rest else x
+
     def _dense(self, layer: Tree, x: tf.Tensor) -> tf.Tensor:
         kernel, bias = layer["kernel"], layer["bias"]
+        if kernel.shape.rank == 3 and x.shape.rank == 2:
+            # Side by side, the kernels make one product, and the batch is not copied for each.
+            wide = self._matmul(x, tf.reshape(trees.swap_axes(kernel), [x.shape[-1], -1]))
+            return trees.swap_axes(tf.reshape(wide, [-1, *bias.shape]) + bias)
         if kernel.shape.rank > 2:
             return self._matmul(x, kernel) + tf.expand_dims(bias, -2)
         if x.shape.rank == 2:

@@ -8,9 +8,11 @@ from rlzoo.compiled import CompiledEnv
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.maths import loops, random, trees
 from rlzoo.maths.trees import Tree
-from rlzoo.samplers.episodes import EpisodeTally
+from rlzoo.samplers.episodes import EpisodeTally, episode_ends
 from rlzoo.samplers.faults import check_rollout
 from rlzoo.samplers.sampler import Collector, Metrics, Roller, World, rollout_spec
+
+_REPORTED = ("observation", "reward", "next_observation", "terminated", "truncated")
 
 
 class CompiledCollector(Collector):
@@ -20,7 +22,7 @@ class CompiledCollector(Collector):
         world.refuse_log_info()
         self._world, self._env, self._num_envs, self._steps = world, env, num_envs, steps
         self._reader = ObservationReader(world.spaces)
-        self._tally = EpisodeTally(num_envs)
+        self._tally = EpisodeTally(num_envs, world.spaces.agents)
 
     def init(self) -> Tree:
         key = tf.constant(random.make_key(self._world.seed, "reset"))
@@ -48,7 +50,9 @@ class CompiledCollector(Collector):
                 action, carry, stored = act(params, observation, carry, noise)
                 moved, reward, terminated = env.step(state["env"], action, key)
                 time = state["time"] + 1
-                truncated = time >= env.max_episode_steps
+                is_late = time >= env.max_episode_steps
+                truncated = trees.spread(is_late, terminated)
+                over = is_late | tf.reduce_all(terminated, axis=[1] if spaces.agents else [])
                 transition = {
                     **stored,
                     "observation": observation,
@@ -60,12 +64,11 @@ class CompiledCollector(Collector):
                 }
                 anew = {"env": fresh, "time": tf.zeros_like(time)}, initial_carries(policy, count)
                 going_on = {"env": moved, "time": time}, carry
-                return trees.select(terminated | truncated, anew, going_on), transition
+                return trees.select(over, anew, going_on), transition
 
             inputs = draw_noise(policy, noise_key, steps, count), resets, keys
             (state, carry), batch = loops.scan(step, (state, carry), inputs)
-            report = {name: batch[name] for name in ("observation", "reward", "next_observation")}
-            return state, carry, batch, {**report, "done": batch["terminated"] | batch["truncated"]}
+            return state, carry, batch, {name: batch[name] for name in _REPORTED}
 
         carry = initial_carries(policy, count)
         stored_spec = output_spec(
@@ -84,7 +87,9 @@ class CompiledCollector(Collector):
             tf.nest.flatten(report[key]) for key in ("observation", "next_observation")
         )
         check_rollout(self._reader, before, report["reward"], after, step)
-        return self._steps * self._num_envs, self._tally.add(report["reward"], report["done"])
+        done = episode_ends(report["terminated"], report["truncated"], axes=2)
+        alive = self._world.spaces.alive(report["observation"])
+        return self._steps * self._num_envs, self._tally.add(report["reward"], done, alive)
 
     def snapshot(self) -> Tree:
         return self._tally.snapshot()

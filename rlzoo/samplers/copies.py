@@ -32,7 +32,7 @@ class Copies:
         self.unpack_actions = action_unpacker(world.spaces.action)
         self.envs: list[Env] = []
         self.observation: list[np.ndarray] = []
-        self.tally = EpisodeTally(count)
+        self.tally = EpisodeTally(count, world.spaces.agents)
         self._world, self._count = world, count
         self._episodes = [-1] * count
         self._actions: list[list[list[np.ndarray]]] = [[] for _ in range(count)]
@@ -51,7 +51,8 @@ class Copies:
         lost = [index for index in range(self._count) if not self._replay(index)]
         for index in lost:
             self.begin_episode(index, self.observation)
-            self._actions[index], self.tally.returns[index], self.tally.lengths[index] = [], 0.0, 0
+            self._actions[index] = []
+            self.tally.forget(index)
         if lost:
             _log.warning(
                 f"{len(lost)} of {self._count} environments could not be restored: their seed and "
@@ -69,10 +70,10 @@ class Copies:
             rows[index] = leaf[0]
 
     def record(
-        self, actions: Sequence[np.ndarray], rewards: np.ndarray, done: np.ndarray
+        self, actions: Sequence[np.ndarray], rewards: np.ndarray, done: np.ndarray, alive: Any
     ) -> Metrics:
         """Takes a rollout's [time, env] arrays, and gives the episodes that ended in it."""
-        metrics = self.tally.add(rewards, done)
+        metrics = self.tally.add(rewards, done, alive)
         for index, length in enumerate(self.tally.lengths.tolist()):
             if length <= len(rewards) or length > LONGEST_REPLAY:
                 self._actions[index] = []
@@ -103,15 +104,15 @@ class Copies:
         """Plays an episode again, and tells whether it arrived where it had been."""
         if self.tally.lengths[index] > LONGEST_REPLAY:
             return False
-        observation, total = self._reset_again(index), 0.0
+        observation, total = self._reset_again(index), np.zeros(1)
         for leaves in self._actions[index]:
             for action in self.unpack_actions(leaves):
                 observation, reward, terminated, truncated, _ = self.envs[index].step(action)
-                total += np.asarray(reward, float).item()
-                if terminated or truncated:
+                total = total + np.ravel(reward).astype(float)
+                if np.logical_or(terminated, truncated).all():
                     return False
         pairs = zip(
             tf.nest.flatten(self.reader.stack([observation])), self.observation, strict=True
         )
         same_place = all(np.array_equal(now[0], then[index]) for now, then in pairs)
-        return same_place and bool(np.isclose(total, self.tally.returns[index], rtol=1e-9))
+        return same_place and np.allclose(total, self.tally.returns[index], rtol=1e-9)

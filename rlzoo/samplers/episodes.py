@@ -1,12 +1,15 @@
 """Episodes: their seeds, and their raw returns as rollouts go by."""
 
 import enum
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from rlzoo.maths.random import make_key
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.sampler import Metrics
+from rlzoo.spaces import Agent
 
 
 class Purpose(enum.IntEnum):
@@ -28,29 +31,62 @@ def child_seed(seed: int, *labels: int) -> int:
 
 
 class EpisodeTally:
-    """The return and length so far of each environment's episode."""
+    """The return and length so far of each environment's episode.
 
-    def __init__(self, num_envs: int) -> None:
-        self.returns = np.zeros(num_envs)
+    With `agents`, each has its own return, and an episode's is the mean of those that took part.
+    """
+
+    def __init__(self, num_envs: int, agents: Sequence[Agent] = ()) -> None:
+        self._agents = agents
+        self.returns = np.zeros((num_envs, len(agents) or 1))
         self.lengths = np.zeros(num_envs, np.int64)
+        self._turns = np.zeros_like(self.returns)
 
-    def add(self, rewards: np.ndarray, done: np.ndarray) -> Metrics:
-        """Takes [time, env] of both, and gives the episodes that ended in them."""
-        metrics: Metrics = {}
-        starts = np.zeros_like(self.lengths)
-        for time, env in np.argwhere(done).tolist():
-            tail = rewards[starts[env] : time + 1, env]
-            total = self.returns[env] + tail.sum(dtype=float)
-            metrics.setdefault("episode/return", []).append(float(total))
-            metrics.setdefault("episode/length", []).append(float(self.lengths[env] + len(tail)))
-            self.returns[env], self.lengths[env], starts[env] = 0.0, 0, time + 1
-        unfinished = np.arange(len(rewards))[:, None] >= starts
-        self.returns += rewards.sum(axis=0, dtype=float, where=unfinished)
-        self.lengths += len(rewards) - starts
-        return metrics
+    def add(self, rewards: np.ndarray, done: np.ndarray, alive: Any = True) -> Metrics:
+        """Takes a rollout's [time, env, ...] arrays, and gives the episodes that ended in it."""
+        steps, envs = done.shape
+        # Laid end to end, the environments' steps fall into pieces of one episode each.
+        ends = done.T.copy()
+        ends[:, -1] = True
+        last = np.flatnonzero(ends)
+        first = np.concatenate([[0], last[:-1] + 1])
+        ended = done.T.ravel()[last]
+        opening, closing = first % steps == 0, last % steps == steps - 1
+
+        def totals(values: np.ndarray, so_far: np.ndarray) -> np.ndarray:
+            rows = np.swapaxes(values, 0, 1).reshape(steps * envs, *so_far.shape[1:])
+            sums = np.add.reduceat(rows, first, dtype=so_far.dtype)
+            sums[opening] += so_far
+            so_far[:] = sums[closing]
+            so_far[done[-1]] = 0
+            return sums[ended][np.argsort(last[ended] % steps, kind="stable")]
+
+        returns, lengths = (
+            totals(rewards, self.returns),
+            totals(np.ones(done.shape, int), self.lengths),
+        )
+        took_part = totals(np.broadcast_to(alive, rewards.shape), self._turns) > 0
+        metrics = {
+            "episode/return": returns.mean(axis=1, where=took_part).tolist(),
+            "episode/length": lengths.astype(float).tolist(),
+        }
+        for place, agent in enumerate(self._agents):
+            metrics[f"episode/return/{agent}"] = returns[took_part[:, place], place].tolist()
+        return {name: values for name, values in metrics.items() if values}
+
+    def forget(self, env: int) -> None:
+        self.returns[env] = self.lengths[env] = self._turns[env] = 0
 
     def snapshot(self) -> Tree:
-        return {"returns": self.returns.copy(), "lengths": self.lengths.copy()}
+        held = {"returns": self.returns, "lengths": self.lengths, "turns": self._turns}
+        return {name: array.copy() for name, array in held.items()}
 
     def restore(self, snapshot: Tree) -> None:
         self.returns[:], self.lengths[:] = snapshot["returns"], snapshot["lengths"]
+        self._turns[:] = snapshot["turns"]
+
+
+def episode_ends(terminated: np.ndarray, truncated: np.ndarray, axes: int) -> np.ndarray:
+    """Where no agent goes on, for flags with that many axes before those of the agents."""
+    flags = terminated | truncated
+    return flags.all(axis=-1) if flags.ndim > axes else flags

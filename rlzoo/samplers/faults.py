@@ -33,7 +33,9 @@ def first_fault(
         faults.append((fault[0], f"began with {fault[1]}"))
     if not np.isfinite(rewards).all():
         index = tuple(map(int, np.argwhere(~np.isfinite(rewards))[0]))
-        faults.append((index, f"returned {rewards[index]} as its reward"))
+        agents = reader.spaces.agents
+        whose = f"the reward of {agents[index[-1]]}" if agents else "its reward"
+        faults.append((index[:-1] if agents else index, f"returned {rewards[index]} as {whose}"))
     if fault := reader.first_fault(next_observations):
         faults.append((fault[0], f"returned {fault[1]}"))
     return min(faults, key=lambda fault: fault[0], default=None)

@@ -11,6 +11,7 @@ from rlzoo.acting import Actor, Policy, initial_carries
 from rlzoo.errors import RunError, UsageError
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.copies import Copies
+from rlzoo.samplers.episodes import episode_ends
 from rlzoo.samplers.faults import check_rollout, locate
 from rlzoo.samplers.results import STEP_FORM, InfoValues, as_number
 from rlzoo.samplers.sampler import Collector, Metrics, Roller, World, rollout_spec
@@ -63,8 +64,11 @@ class PythonCollector(Collector):
         step_functions = [env.step for env in copies.envs]
         act, unpack, stack = actor.step, copies.unpack_actions, copies.reader.stack
         observation, infos = copies.observation, InfoValues(self._world.log_info)
-        rewards = np.zeros((steps, count))
-        terminated, truncated = np.zeros((2, steps, count), bool)
+        spaces = self._world.spaces
+        shape = (count, *spaces.agent_shape)
+        rewards = np.zeros((steps, *shape))
+        terminated, truncated = np.zeros((2, steps, *shape), bool)
+        is_any: Any = np.any if spaces.agents else any
         rows: list[tuple[np.ndarray, ...]] = []
 
         for time, noise_row in enumerate(zip(*noise, strict=True) if noise else [()] * steps):
@@ -86,10 +90,11 @@ class PythonCollector(Collector):
             observation, carry = next_observation, outputs[carry_slice]
             if infos.keys:
                 infos.add(info)
-            if any(ended) or any(cut):
-                terminated[time], truncated[time] = np.ravel(ended), np.ravel(cut)
+            if is_any(ended) or is_any(cut):
+                terminated[time], truncated[time] = np.reshape(ended, shape), np.reshape(cut, shape)
                 observation = [leaf.copy() for leaf in observation]
-                for index in np.flatnonzero(terminated[time] | truncated[time]).tolist():
+                over = episode_ends(terminated[time], truncated[time], axes=1)
+                for index in np.flatnonzero(over).tolist():
                     copies.begin_episode(index, observation)
                     for leaf, initial in zip(carry, actor.initial_carry, strict=True):
                         leaf[index] = initial[index]
@@ -101,9 +106,8 @@ class PythonCollector(Collector):
             float_rewards = rewards.astype(np.float32)
         check_rollout(copies.reader, before, float_rewards, after, self._steps_taken)
         self._steps_taken += steps * count
-        done = terminated | truncated
+        done = episode_ends(terminated, truncated, axes=2)
         copies.observation = observation
-        metrics = copies.record(outputs[: self._action_count], rewards, done)
         batch = {
             **tf.nest.pack_sequence_as(actor.stored_spec, outputs[carry_slice.stop :]),
             "observation": tf.nest.pack_sequence_as(self._observation_spec, before),
@@ -113,6 +117,8 @@ class PythonCollector(Collector):
             "truncated": truncated,
             "first": np.concatenate([first[None], done[:-1]]),
         }
+        alive = spaces.alive(batch["observation"])
+        metrics = copies.record(outputs[: self._action_count], rewards, done, alive)
         return state, carry, batch, metrics | infos.values
 
     def _blame(

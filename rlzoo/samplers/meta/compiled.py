@@ -69,8 +69,7 @@ class CompiledPlayer(Player):
             return (state, carry, going_on), {**stored, **step, "valid": valid}
 
         def by_task(leaf: tf.Tensor) -> tf.Tensor:
-            leaf = tf.transpose(leaf, [1, 0, *range(2, leaf.shape.rank)])
-            return trees.split_axis(leaf, shape.tasks, shape.episodes)
+            return trees.split_axis(trees.swap_axes(leaf), shape.tasks, shape.episodes)
 
         tasks = trees.take(tasks, tf.range(count) // shape.episodes)
         state = env.set_task(env.reset(reset_key, count), tasks)

@@ -1,0 +1,180 @@
+"""Independent PPO (de Witt et al. 2020). Lists hold one entry for each group of like agents."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from rlzoo.algorithms.ppo import PPO
+from rlzoo.component import fixed, setting
+from rlzoo.feed import FLOAT, Feed, FeedSpec
+from rlzoo.maths import gradients, random, returns, statistics, trees
+from rlzoo.maths.annealing import Annealed
+from rlzoo.maths.distributions import Distribution
+from rlzoo.maths.trees import Tree
+from rlzoo.multi_agent import MultiAgent, joint_action, noise_for
+from rlzoo.networks import StochasticPolicy
+from rlzoo.networks.teams import TeamFeatures, by_group
+from rlzoo.registry import register
+
+
+@register("ippo")
+@dataclasses.dataclass(frozen=True)
+class IPPO(PPO, MultiAgent):
+    """Independent PPO: each agent runs PPO on its own observations and rewards."""
+
+    gamma: float = setting(0.95, "Discount factor.", at_least=0, at_most=1)
+    entropy_coefficient: Annealed = setting(0.01, "Weight of the entropy bonus.", at_least=0)
+    max_gradient_norm: float | None = setting(0.5, "For each network by itself.", above=0)
+    normalize_values: bool = setting(True, "Fit the values to standardised returns.")
+    normalize_rewards: bool = fixed(False)
+
+    @property
+    def features(self) -> TeamFeatures:  # type: ignore[override]
+        return TeamFeatures(self.team, self.normalize_observations)
+
+    @property
+    def heads(self) -> list[StochasticPolicy]:
+        spaces = (group.spaces.action for group in self.team.groups)
+        return [StochasticPolicy(self.policy_network, s, self.initial_log_std) for s in spaces]
+
+    def value_inputs(self) -> list[int]:
+        return [features.size for features in self.features.by_group]
+
+    def values(self, weights: Tree, features: list[tf.Tensor], present: tf.Tensor) -> tf.Tensor:
+        """The value networks' outputs, as [agents, batch]."""
+        groups = zip(self.critic_stacks, weights, features, strict=True)
+        return tf.concat([self.value_network.apply(w, s.own(x))[..., 0] for s, w, x in groups], 0)
+
+    def policies(self, weights: Tree, features: list[tf.Tensor]) -> list[Distribution]:
+        """Each over [agents, batch]."""
+        groups = zip(self.heads, self.actor_stacks, weights, features, strict=True)
+        return [head(w, stack.own(x)) for head, stack, w, x in groups]
+
+    def init(self, key: tf.Tensor) -> Tree:
+        params: Tree = {"policy": [], "value": []}
+        for index, features in enumerate(self.features.by_group):
+            policy_key, value_key = random.split(random.fold_in(key, index))
+            actor, critic = self.actor_stacks[index], self.critic_stacks[index]
+            inputs = self.value_inputs()[index]
+            params["policy"].append(actor.init(policy_key, self.heads[index], features.size))
+            params["value"].append(critic.init(value_key, self.value_network, inputs, 1))
+        return {
+            "params": params,
+            "adam": gradients.init_adam(params),
+            "observations": self.features.init(),
+            "returns": statistics.init_moments(self.team.agent_shape)
+            if self.normalize_values
+            else (),
+        }
+
+    def noise_spec(self) -> Tree:
+        return [noise_for(g, h.noise) for g, h in zip(self.team.groups, self.heads, strict=True)]
+
+    def act(
+        self, params: Tree, observation: Tree, carry: Tree, noise: Tree
+    ) -> tuple[Tree, Tree, Feed]:
+        policies = self.policies(params["policy"], self.features(observation, params["normalizer"]))
+        noise = [None] * len(policies) if noise is None else trees.swap_axes(noise)
+        actions = [policy.sample(own) for policy, own in zip(policies, noise, strict=True)]
+        extras = {"log_prob": _log_prob(policies, actions)}
+        return joint_action(trees.swap_axes(actions)), carry, extras
+
+    def feed_spec(self) -> FeedSpec:
+        log_prob = trees.batched(FLOAT, None, None, *self.team.agent_shape)
+        return {**super().feed_spec(), "log_prob": log_prob}
+
+    def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        samples, moments = self.prepare(state, feed)
+        learnt, outputs = self.run_epochs(state, samples, feed["progress"], key)
+        observations = self.features.update(state["observations"], feed["observation"])
+        return {**learnt, "observations": observations, "returns": moments}, outputs
+
+    def prepare(self, state: Tree, feed: Feed) -> tuple[Feed, Tree]:
+        """What the loss reads, as [sample, agents, ...], and the returns' moments with these."""
+        rewards, ends = feed["reward"], (feed["terminated"], feed["truncated"])
+        steps = trees.merge_axes({key: x for key, x in feed.items() if key != "progress"})
+        alive = self.team.alive(steps["observation"])
+        values, next_values = (
+            tf.reshape(self.expected_returns(state, steps[key], present), rewards.shape)
+            for key, present in [("observation", alive), ("next_observation", ~steps["terminated"])]
+        )
+        advantages = returns.generalized_advantages(
+            rewards, values, next_values, *ends, self.gamma, self.gae_lambda
+        )
+        values, advantages = trees.merge_axes((values, advantages))
+        targets, moments = values + advantages, state["returns"]
+        moments = moments and statistics.update_moments(moments, targets, alive)
+        (old_mean, old_scale), (mean, scale) = _standard(state["returns"]), _standard(moments)
+        samples = {
+            "features": self.encode(state, steps["observation"]),
+            "action": self.team.split_actions(steps["action"]),
+            "log_prob": steps["log_prob"],
+            "value": (values - old_mean) * old_scale,
+            "advantage": advantages,
+            "target": (targets - mean) * scale,
+            "alive": alive,
+        }
+        return samples, moments
+
+    def agent_losses(self, params: Tree, batch: Feed, progress: tf.Tensor) -> Feed:
+        """PPO's loss and its terms, each as [agents]."""
+        values = self.values(params["value"], batch["features"], batch["alive"])
+        rows = {key: batch[key] for key in ("log_prob", "value", "advantage", "target")}
+        rows["valid"] = batch["alive"] & batch["valid"][:, None]
+        groups = []
+        for index, policy in enumerate(self.policies(params["policy"], batch["features"])):
+            own = {key: by_group(self.team, x)[index] for key, x in rows.items()}
+            own = trees.swap_axes({**own, "action": batch["action"][index]})
+            places = self.team.groups[index].places
+            loss, terms = self.objective(policy, values[places], own, progress)
+            groups.append({"loss": loss, **terms})
+        return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *groups)
+
+    def loss(self, params: Tree, batch: Feed, progress: tf.Tensor) -> tuple[tf.Tensor, Feed]:
+        terms = self.agent_losses(params, batch, progress)
+        took_part = tf.reduce_any(batch["alive"] & batch["valid"][:, None], axis=0)
+        loss = tf.reduce_sum(terms.pop("loss"))
+        return loss, {name: statistics.masked_mean(x, took_part) for name, x in terms.items()}
+
+    def descend(self, params: Tree, gradient: Tree, adam: Tree, rate: tf.Tensor) -> Tree:
+        limit = self.max_gradient_norm
+        clipped = {k: [gradients.clip_each(g, limit) for g in x] for k, x in gradient.items()}
+        return gradients.adam(params, clipped, adam, rate, epsilon=1e-5)
+
+    def encode(self, state: Tree, observation: Tree) -> list[tf.Tensor]:
+        return self.features(observation, self.features.normalizer(state["observations"]))
+
+    def expected_returns(self, state: Tree, observation: Tree, present: tf.Tensor) -> tf.Tensor:
+        """In the rewards' units, as [batch, agents]."""
+        mean, scale = _standard(state["returns"])
+        outputs = self.values(state["params"]["value"], self.encode(state, observation), present)
+        return trees.swap_axes(outputs) / scale + mean
+
+    def critic_values(self, state: Tree, observation: Tree, action: Tree) -> tf.Tensor:
+        return self.expected_returns(state, observation, self.team.alive(observation))
+
+    def feed_from(self, state: Tree, steps: Feed) -> tuple[Tree, Feed]:
+        features = self.encode(state, steps["observation"])
+        actions = trees.swap_axes(self.team.split_actions(steps["action"]))
+        log_prob = _log_prob(self.policies(state["params"]["policy"], features), actions)
+        return state, tf.nest.map_structure(lambda x: x[:, None], {**steps, "log_prob": log_prob})
+
+    def losses(self, state: Tree, feed: Feed, key: tf.Tensor) -> Feed:
+        samples, _ = self.prepare(state, feed)
+        samples["valid"] = tf.ones(samples["alive"].shape[:1], tf.bool)
+        terms = self.agent_losses(state["params"], samples, feed["progress"])
+        actor_loss, critic_loss = terms["policy_loss"], terms["value_loss"]
+        return {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": terms["entropy"]}
+
+
+def _log_prob(policies: list[Distribution], actions: list[tf.Tensor]) -> tf.Tensor:
+    """As [batch, agents]."""
+    by_agent = [policy.log_prob(own) for policy, own in zip(policies, actions, strict=True)]
+    return trees.swap_axes(tf.concat(by_agent, 0))
+
+
+def _standard(moments: Tree) -> tuple[Tree, Tree]:
+    """The shift and the scale that standardise returns, if there are moments."""
+    if not moments:
+        return 0.0, 1.0
+    return tf.cast(moments["mean"], tf.float32), statistics.inverse_deviation(moments)
