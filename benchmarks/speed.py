@@ -79,9 +79,7 @@ def measure(
         steps = PEERS[case][library]
         case, scale = STAND_INS.get(case, (case, scale))
         command = [options.peers, HERE.resolve() / "peers.py", library, case, steps, threads]
-        marks = json.loads(
-            run(command, threads, pin=library in ("sbx", "rejax")).splitlines()[-1]
-        )
+        marks = json.loads(run(command, threads, pin=library in ("sbx", "rejax")).splitlines()[-1])
     last_step, end = marks[-1]
     warm_up = WARM_UP_STEPS.get(case, 0)
     warm = [mark for mark in marks[:-1] if mark[0] >= max(last_step / 5, warm_up + SETTLING_STEPS)]

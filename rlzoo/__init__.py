@@ -12,21 +12,24 @@ from rlzoo.registry import register
 
 if TYPE_CHECKING:
     from rlzoo.algorithm import Algorithm
-    from rlzoo.api import adapt, evaluate, load_policy, resume, train
+    from rlzoo.api import adapt, evaluate, load_learner, load_policy, resume, train
     from rlzoo.checks.algorithms import check_algorithm
     from rlzoo.checks.environments import check_env
     from rlzoo.component import setting
     from rlzoo.feed import create_feed_dict
+    from rlzoo.learner import Learner
     from rlzoo.spaces import Spaces
 
 _HOMES = {
     "Algorithm": "algorithm",
+    "Learner": "learner",
     "Spaces": "spaces",
     "adapt": "api",
     "check_algorithm": "checks.algorithms",
     "check_env": "checks.environments",
     "create_feed_dict": "feed",
     "evaluate": "api",
+    "load_learner": "api",
     "load_policy": "api",
     "resume": "api",
     "setting": "component",
@@ -35,6 +38,7 @@ _HOMES = {
 
 __all__ = [
     "Algorithm",
+    "Learner",
     "RunError",
     "Spaces",
     "UsageError",
@@ -43,6 +47,7 @@ __all__ = [
     "check_env",
     "create_feed_dict",
     "evaluate",
+    "load_learner",
     "load_policy",
     "register",
     "resume",

@@ -1,4 +1,4 @@
-"""The Python calls behind the commands: train, resume, evaluate, adapt and load_policy."""
+"""The Python calls over run folders: train, resume, evaluate, adapt and the loaders."""
 
 import contextlib
 import dataclasses
@@ -12,6 +12,7 @@ from typing import Any
 
 from rlzoo import runtime
 from rlzoo.algorithm import Algorithm
+from rlzoo.compilation import Slot
 from rlzoo.configuration.building import Builder
 from rlzoo.configuration.names import Missing, isolated_gin
 from rlzoo.configuration.parsing import Binding, Statements
@@ -20,7 +21,9 @@ from rlzoo.environments.making import env_name
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import Evaluation, Trial
 from rlzoo.experiment import Experiment
+from rlzoo.learner import Learner
 from rlzoo.maths.trees import Tree
+from rlzoo.multi_agent import MultiAgent
 from rlzoo.policy import AdaptedPolicy, TeamPolicy, TrainedPolicy, unpack_spaces
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.files import replace_text
@@ -183,13 +186,32 @@ def load_policy(
     run_dir: PathLike, checkpoint: str = "last", *, stochastic: bool = False
 ) -> TrainedPolicy | TeamPolicy:
     """A run's policy, from its "last" or "best" checkpoint. It needs no environment."""
-    folder, statements = _open(run_dir)
-    skip = Experiment.settings().keys() - {"algorithm", "compile"}
-    with _configured(statements, {}, skip=skip) as (experiment, _):
-        algorithm, params = _load(folder, experiment, checkpoint)
+    with _without_environment(run_dir, checkpoint) as (experiment, algorithm, params):
         spaces, compile = algorithm.spaces, experiment.compile
         policy = TrainedPolicy(algorithm, spaces, params, stochastic=stochastic, compile=compile)
     return TeamPolicy(policy, spaces) if isinstance(spaces, Team) else policy
+
+
+def load_learner(run_dir: PathLike, seed: int = 0) -> Learner:
+    """A multi-agent run's last state, to query or to train by hand. The run is left as it is."""
+    with _without_environment(run_dir, "last") as (_, algorithm, _):
+        if not isinstance(algorithm, MultiAgent):
+            raise UsageError(f"{algorithm.gin_name()} trains one agent, so it has no Learner.")
+        learner = Learner(algorithm, algorithm.team.by_agent, seed)
+    slot = Slot("algorithm", learner.state)
+    slot.restore(Checkpoints(RunFolder(run_dir).checkpoints).load_state())
+    learner.state = slot.read()
+    return learner
+
+
+@contextlib.contextmanager
+def _without_environment(
+    run_dir: PathLike, checkpoint: str
+) -> Iterator[tuple[Experiment, Algorithm, Tree]]:
+    folder, statements = _open(run_dir)
+    skip = Experiment.settings().keys() - {"algorithm", "compile"}
+    with _configured(statements, {}, skip=skip) as (experiment, _):
+        yield experiment, *_load(folder, experiment, checkpoint)
 
 
 @contextlib.contextmanager

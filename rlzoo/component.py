@@ -135,6 +135,8 @@ def type_name(kind: Any) -> str:
         return " | ".join(map(repr, arguments))
     if origin is tuple and arguments[1:] == (...,):
         return f"tuple[{type_name(arguments[0])}, ...]"
+    if origin is Mapping and typing.get_origin(arguments[0]) is Literal:
+        return f"dict[{type_name(arguments[0])}, {type_name(arguments[1])}]"
     plain = {Mapping: "dict", Callable: "function", type(None): "None"}
     return plain.get(origin or kind) or str(getattr(origin or kind, "__name__", kind))
 

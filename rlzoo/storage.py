@@ -61,7 +61,7 @@ def _check_memory(buffer: Buffer, spec: FeedSpec) -> None:
     needed += 3 * trees.byte_size(spec)
     available = psutil.virtual_memory().available
     if needed > available:
-        steps = " x ".join(f"{length:,}" for length in spec["reward"].shape)
+        steps = " x ".join(f"{n:,}" for n in spec["first" if "first" in spec else "reward"].shape)
         raise UsageError(
             f"The buffer {buffer}, with rollouts of {steps} steps, "
             f"needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is free. Make "

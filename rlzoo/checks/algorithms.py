@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from gymnasium.spaces import Box, Discrete
 
 from rlzoo import registry, runtime
 from rlzoo.algorithm import Algorithm
 from rlzoo.checks.report import Failure, Report
-from rlzoo.checks.tasks import TASKS
+from rlzoo.checks.tasks import task_for
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import Trial
 from rlzoo.experiment import Experiment
@@ -29,10 +30,10 @@ def check_algorithm(algorithm: str | Algorithm) -> Report:
     if isinstance(algorithm, str):
         algorithm = _load(algorithm)
     report = Report()
-    task = next(task for kind, task in TASKS.items() if isinstance(algorithm.sampler, kind))
-    for kind, continuous in {"discrete": False, "continuous": True}.items():
-        env = functools.partial(task, continuous)
-        if isinstance(env().action_space, algorithm.action_spaces):
+    task = task_for(algorithm)
+    for kind, space in {"discrete": Discrete, "continuous": Box}.items():
+        env = functools.partial(task, space is Box)
+        if issubclass(space, algorithm.action_spaces):
             experiment = Experiment(algorithm, env, total_steps=task.total_steps)
             _Checks(experiment, task.least_return).run(report, f"{kind} actions, ")
     if not report.results:

@@ -13,10 +13,10 @@ import tensorflow as tf
 from rlzoo.checks.report import Failure, Report
 from rlzoo.compiled import CompiledTasks
 from rlzoo.environments import families
-from rlzoo.environments.making import Env, as_python, first_observation, make_env
+from rlzoo.environments.making import Env, as_python, first_observation, make_env, spaces_of
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.maths import random, trees
-from rlzoo.spaces import Spaces, structure
+from rlzoo.spaces import structure
 
 _EPISODES, _TASKS = 3, 8
 _MAX_STEPS = 5_000
@@ -25,7 +25,7 @@ _MAX_STEPS = 5_000
 @dataclasses.dataclass
 class _Episode:
     observations: list[list[np.ndarray]]
-    rewards: list[float]
+    rewards: list[list[float]]
     ended: bool = False
 
 
@@ -49,15 +49,11 @@ def check_env(env: str | Callable[..., Any]) -> Report:
             report.run("tasks", lambda: _share_a_task(used, fresh))
         if not report.passed:
             return report
-        if report.run("spaces", lambda: str(_spaces(used))) and report.run("steps", steps):
+        if report.run("spaces", lambda: str(spaces_of(used))) and report.run("steps", steps):
             report.run("observations within their space", lambda: _within(used, episodes))
             report.run("episodes end", lambda: _ends(episodes))
             report.run("replay", lambda: _replays(fresh, episodes))
     return report
-
-
-def _spaces(env: Env) -> Spaces:
-    return Spaces(env.observation_space, env.action_space)
 
 
 def _share_a_task(used: Env, fresh: Env) -> str:
@@ -85,7 +81,7 @@ def _sets_compiled_tasks(env: CompiledTasks) -> str:
 
 
 def _play(env: Env, seed: int) -> _Episode:
-    reader, actions = ObservationReader(_spaces(env)), copy.deepcopy(env.action_space)
+    reader, actions = ObservationReader(spaces_of(env)), copy.deepcopy(env.action_space)
     actions.seed(seed)
     episode = _Episode([reader.stack([first_observation(env, seed)])], [])
     while True:
@@ -98,11 +94,12 @@ def _play(env: Env, seed: int) -> _Episode:
         if len(result) != 5 or not isinstance(result[4], dict):
             raise Failure("step must return (observation, reward, terminated, truncated, info).")
         reward = np.asarray(result[1])
-        if reward.size != 1 or reward.dtype.kind not in "biuf" or not np.isfinite(reward).all():
+        is_number = reward.size == (len(reader.spaces.agents) or 1) and reward.dtype.kind in "biuf"
+        if not is_number or not np.isfinite(reward).all():
             raise Failure(f"{where} the reward is {result[1]!r}, and not one finite number.")
         episode.observations.append(reader.stack([result[0]]))
-        episode.rewards.append(reward.item())
-        episode.ended = bool(result[2] or result[3])
+        episode.rewards.append(reward.ravel().tolist())
+        episode.ended = bool(np.logical_or(result[2], result[3]).all())
 
 
 def _within(env: Env, episodes: list[_Episode]) -> str:
@@ -114,7 +111,8 @@ def _within(env: Env, episodes: list[_Episode]) -> str:
                 low, high = part.low.astype(seen.dtype), part.high.astype(seen.dtype)
             outside = (seen < low) | (seen > high)
             if outside.any():
-                raise Failure(f"'{path}' held {seen[outside][0]}, outside {part}.")
+                field = spaces_of(env).field(path, np.argwhere(outside)[0, 1:].tolist())
+                raise Failure(f"{field} held {seen[outside][0]}, outside {part}.")
     return "all were"
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
-from rlzoo.samplers import MetaSampler, Sampler
+from rlzoo.algorithm import Algorithm
+from rlzoo.samplers import MetaSampler
 
 
 class FollowTheSign(gymnasium.Env[Any, Any]):
@@ -56,8 +57,27 @@ class GuessTheSign(FollowTheSign):
         return super()._show() * np.array([self._reversal, 1], np.float32)
 
 
-# An algorithm gets the first task that its sampler fits.
-TASKS: dict[type, type[FollowTheSign]] = {
-    MetaSampler: GuessTheSign,
-    Sampler: FollowTheSign,
-}
+class FollowYourSigns(gymnasium.Env[Any, Any]):
+    """Two agents, each with a `FollowTheSign` of its own."""
+
+    total_steps, least_return = FollowTheSign.total_steps, FollowTheSign.least_return
+
+    def __init__(self, continuous: bool) -> None:
+        self._envs = {name: FollowTheSign(continuous) for name in ("left", "right")}
+        self.observation_space = Dict({a: env.observation_space for a, env in self._envs.items()})
+        self.action_space = Dict({a: env.action_space for a, env in self._envs.items()})
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        seeds = dict(zip(self._envs, self.np_random.integers(2**31, size=2).tolist(), strict=True))
+        return {agent: env.reset(seed=seeds[agent])[0] for agent, env in self._envs.items()}, {}
+
+    def step(self, action: Any) -> Any:
+        results = {agent: env.step(action[agent]) for agent, env in self._envs.items()}
+        return tuple({agent: x[part] for agent, x in results.items()} for part in range(5))
+
+
+def task_for(algorithm: Algorithm) -> type[FollowTheSign | FollowYourSigns]:
+    if algorithm.multi_agent:
+        return FollowYourSigns
+    return GuessTheSign if isinstance(algorithm.sampler, MetaSampler) else FollowTheSign

@@ -16,7 +16,7 @@ from rlzoo.maths.trees import Tree
 from rlzoo.teams import team_of
 
 # The push of each action: none, left, right, down and up.
-_PUSHES = np.float32([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
+_PUSHES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]], np.float32)
 _SECONDS, _DAMPING = 0.1, 0.25
 _STIFFNESS, _MARGIN = 100.0, 1e-3
 
@@ -120,9 +120,8 @@ class Tag(_Particles):
         return self._observation(tf.concat([view[:, :3], flight], axis=-1), view[:, 3:])
 
     def step(self, state: Tree, action: Tree, key: tf.Tensor) -> tuple[Tree, tf.Tensor, tf.Tensor]:
-        radius, strength, top_speed = np.float32([[0.075, 3, 1]] * 3 + [[0.05, 4, 1.3]]).T[
-            ..., None
-        ]
+        bodies = np.array([[0.075, 3.0, 1.0]] * 3 + [[0.05, 4.0, 1.3]], np.float32)
+        radius, strength, top_speed = bodies.T[..., None]
         position = state["position"]
         force = strength * self._push(tf.concat(action, axis=1))
         force += _contact(position, position, radius + radius.T)

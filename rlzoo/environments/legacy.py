@@ -47,7 +47,7 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         observation, reward, done, info = result
         if isinstance(done, Mapping):
             # An info may hold the limit's mark for one agent, or for all.
-            marks = {key: info[key] if isinstance(info.get(key), dict) else {} for key in done}
+            marks: Any = {key: info[key] if isinstance(info.get(key), dict) else {} for key in done}
             cut = {k: done[k] and bool(marks[k].get(_LIMIT) or info.get(_LIMIT)) for k in done}
             return observation, reward, {k: done[k] and not cut[k] for k in done}, cut, info
         truncated = bool(done and info.get(_LIMIT))

@@ -17,9 +17,9 @@ from rlzoo.spaces import Spaces, choices, structure
 class ObservationReader:
     """Raw observations to flat lists of arrays, in the order of `Spaces.observation_spec`."""
 
-    def __init__(self, spaces: Spaces) -> None:
+    def __init__(self, spaces: Spaces, name: str = "observation") -> None:
         parts = structure(spaces.observation)
-        self._parts = trees.with_paths(parts, "observation")
+        self._parts = trees.with_paths(parts, name)
         self.spaces = spaces
         self._leaves = [
             (path, getters, spec.dtype.as_numpy_dtype, tuple(spec.shape))

@@ -108,7 +108,7 @@ class Copies:
         for leaves in self._actions[index]:
             for action in self.unpack_actions(leaves):
                 observation, reward, terminated, truncated, _ = self.envs[index].step(action)
-                total = total + np.ravel(reward).astype(float)
+                total = total + np.asarray(reward, float).ravel()
                 if np.logical_or(terminated, truncated).all():
                     return False
         pairs = zip(
