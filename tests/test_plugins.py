@@ -100,7 +100,9 @@ def test_a_forgotten_dataclass_decorator_is_caught(base, monkeypatch):
         Forgetful()
 
 
-@pytest.mark.parametrize("name", ["ppo", "sac", "td3", "dqn", "trpo", "maml", "promp"])
+@pytest.mark.parametrize(
+    "name", ["ppo", "sac", "td3", "dqn", "trpo", "maml", "promp", "matd3", "mappo"]
+)
 def test_built_ins_pass_the_kit(name):
     report = rlzoo.check_algorithm(name)
     assert report.passed and len(report.results) >= 5, str(report)

@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from rlzoo.maths.trees import Tree
 
@@ -48,7 +49,11 @@ def normal(key: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
 
 
 def gumbel(key: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
-    return -tf.math.log(-tf.math.log(uniform(key, shape)))
+    flat = -tf.math.log(-tf.math.log(uniform(key, [math.prod(shape)])))
+    if not tf.executing_eagerly():
+        # Fused into a loop over a few actions, the logarithms would be taken one at a time.
+        (flat,) = xla.optimization_barrier(flat)
+    return tf.reshape(flat, shape)
 
 
 def integers(
