@@ -190,6 +190,19 @@ def test_the_quick_way_to_vary_an_input_equals_the_plain_one(seed, depth, height
     assert_allclose(network.apply_varied(weights, *inputs), plain, atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [[300, 5], [3, 300, 5]])
+def test_a_stack_has_the_plain_gradient_on_a_tall_batch(shape):
+    network, x = MLP((4,), initializer="fan_in"), random.normal(KEY, shape)
+    weights = trees.stack([network.init(key, 5, 2) for key in random.split(KEY, 3)])
+
+    def gradient(apply):
+        found, _ = gradients.gradient(lambda p: (tf.reduce_mean(apply(*p) ** 2), ()), (weights, x))
+        return trees.ravel(found)[0]
+
+    quick = tf.function(lambda: gradient(network.apply_stack), jit_compile=True, autograph=False)
+    assert_allclose(quick(), gradient(network.apply), atol=1e-6)
+
+
 def test_gumbel_samples_are_one_hot_with_the_softmaxs_frequencies_and_gradient():
     logits = tf.math.log([1.0, 3.0, 6.0])
     samples = Categorical(logits).straight_through(random.gumbel(KEY, [20_000, 3]))

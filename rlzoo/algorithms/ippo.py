@@ -43,7 +43,8 @@ class IPPO(PPO, MultiAgent):
     def values(self, weights: Tree, features: list[tf.Tensor], present: tf.Tensor) -> tf.Tensor:
         """The value networks' outputs, as [agents, batch]."""
         groups = zip(self.critic_stacks, weights, features, strict=True)
-        return tf.concat([self.value_network.apply(w, s.own(x))[..., 0] for s, w, x in groups], 0)
+        outputs = [self.value_network.apply_stack(w, stack.own(x)) for stack, w, x in groups]
+        return tf.concat(outputs, 0)[..., 0]
 
     def policies(self, weights: Tree, features: list[tf.Tensor]) -> list[Distribution]:
         """Each over [agents, batch]."""

@@ -99,7 +99,7 @@ class MADDPG(OffPolicy, MultiAgent):
     def outputs(self, actors: Tree, features: list[tf.Tensor]) -> list[tf.Tensor]:
         """The actors' raw outputs, as [batch, agents, size]."""
         groups = zip(self.actor_stacks, actors, features, strict=True)
-        return [trees.swap_axes(self.actor_network.apply(w, s.own(x))) for s, w, x in groups]
+        return trees.swap_axes([self.actor_network.apply_stack(w, s.own(x)) for s, w, x in groups])
 
     def act(
         self, params: Tree, observation: Tree, carry: Tree, noise: Tree

@@ -13,8 +13,8 @@ from typing import Literal
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
+from rlzoo.maths.layout import materialized
 from rlzoo.maths.trees import Tree
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
@@ -50,10 +50,8 @@ def normal(key: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
 
 def gumbel(key: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
     flat = -tf.math.log(-tf.math.log(uniform(key, [math.prod(shape)])))
-    if not tf.executing_eagerly():
-        # Fused into a loop over a few actions, the logarithms would be taken one at a time.
-        (flat,) = xla.optimization_barrier(flat)
-    return tf.reshape(flat, shape)
+    # Fused into a loop over a few actions, the logarithms would be taken one at a time.
+    return tf.reshape(materialized(flat), shape)
 
 
 def integers(

@@ -4,12 +4,13 @@ import abc
 import dataclasses
 import itertools
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import tensorflow as tf
 
 from rlzoo.component import Component, setting
 from rlzoo.maths import random, trees
+from rlzoo.maths.layout import tall_product
 from rlzoo.maths.trees import Tree
 
 
@@ -24,6 +25,10 @@ class Network(Component, abc.ABC):
     @abc.abstractmethod
     def apply(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
         """[..., inputs] to [..., outputs]. Weights with a leading axis M give [M, B, outputs]."""
+
+    def apply_stack(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
+        """`apply` for weights with a leading axis, where only first derivatives are needed."""
+        return self.apply(weights, x)
 
     def apply_varied(
         self, weights: Tree, x: tf.Tensor, change: tf.Tensor, placement: tf.Tensor
@@ -67,15 +72,27 @@ class MLP(Network):
     ) -> tf.Tensor:
         # The first layer is linear, so the variants, which can be gigabytes, need never exist.
         first, *rest = weights
-        x = self._dense(first, x) + tf.matmul(change, tf.matmul(placement, first["kernel"]))
-        return self.apply(rest, getattr(tf.nn, self.activation)(x)) if rest else x
+        shift = tf.matmul(change, tf.matmul(placement, first["kernel"]))
+        return self._later_layers(rest, self._stacked_dense(first, x) + shift)
+
+    def apply_stack(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
+        return self._later_layers(weights[1:], self._stacked_dense(weights[0], x))
+
+    def _later_layers(self, layers: Tree, x: tf.Tensor) -> tf.Tensor:
+        for layer in layers:
+            x = self._stacked_dense(layer, getattr(tf.nn, self.activation)(x))
+        return x
+
+    def _stacked_dense(self, layer: Tree, x: tf.Tensor) -> tf.Tensor:
+        kernel, bias = layer["kernel"], layer["bias"]
+        if x.shape.rank == 3:
+            return self._matmul(x, kernel, tall_product) + bias[:, None]
+        # Side by side, the kernels make one product, and the batch is not copied for each.
+        wide = self._matmul(x, tf.reshape(trees.swap_axes(kernel), [x.shape[-1], -1]), tall_product)
+        return trees.swap_axes(tf.reshape(wide, [-1, *bias.shape]) + bias)
 
     def _dense(self, layer: Tree, x: tf.Tensor) -> tf.Tensor:
         kernel, bias = layer["kernel"], layer["bias"]
-        if kernel.shape.rank == 3 and x.shape.rank == 2:
-            # Side by side, the kernels make one product, and the batch is not copied for each.
-            wide = self._matmul(x, tf.reshape(trees.swap_axes(kernel), [x.shape[-1], -1]))
-            return trees.swap_axes(tf.reshape(wide, [-1, *bias.shape]) + bias)
         if kernel.shape.rank > 2:
             return self._matmul(x, kernel) + tf.expand_dims(bias, -2)
         if x.shape.rank == 2:
@@ -84,9 +101,9 @@ class MLP(Network):
         rows = self._dense(layer, tf.reshape(x, [-1, x.shape[-1]]))
         return tf.reshape(rows, [*leading, kernel.shape[-1]])
 
-    def _matmul(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    def _matmul(self, x: tf.Tensor, kernel: tf.Tensor, product: Any = tf.matmul) -> tf.Tensor:
         is_large = min(x.shape[-2] or 0, *kernel.shape[-2:]) >= 64
-        return _bfloat16_matmul(x, kernel) if self.bfloat16 and is_large else tf.matmul(x, kernel)
+        return _bfloat16_matmul(x, kernel) if self.bfloat16 and is_large else product(x, kernel)
 
     def _init_layer(self, key: tf.Tensor, shape: tuple[int, int], gain: float) -> Tree:
         inputs, outputs = shape

@@ -86,7 +86,7 @@ class Stack:
             columns.append(x.shape[-1] + tf.range(count)[:, None])
             x = tf.pad(x, [[0, 0], [0, count]])
         if not changes:
-            return network.apply(weights, x)[..., 0]
+            return network.apply_stack(weights, x)[..., 0]
         placement = tf.one_hot(tf.concat(columns, -1), x.shape[-1])
         return network.apply_varied(weights, x, tf.concat(changes, -1), placement)[..., 0]
 
