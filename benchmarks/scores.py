@@ -78,6 +78,10 @@ def main() -> None:
                 f"{statistics.median(run['seconds'] for run in runs):,.0f}",
             ]
             print(f"| {' | '.join(cells)} |", flush=True)
+            for name in filter(runs[0].__contains__, ("purity", "states_used")):
+                values = [run[name] for run in runs]
+                by_seed = "; ".join(f"{value:.4g}" for value in values)
+                print(f"| {name} | | {statistics.mean(values):.4g} | {by_seed} | |", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,9 @@ from rlzoo.errors import RunError, UsageError
 from rlzoo.registry import register
 
 if TYPE_CHECKING:
+    from rlzoo.abstraction.arrays import learn_model
     from rlzoo.algorithm import Algorithm
-    from rlzoo.api import adapt, evaluate, load_learner, load_policy, resume, train
+    from rlzoo.api import adapt, evaluate, load_learner, load_policy, replan, resume, train
     from rlzoo.checks.algorithms import check_algorithm
     from rlzoo.checks.environments import check_env
     from rlzoo.component import setting
@@ -29,8 +30,10 @@ _HOMES = {
     "check_env": "checks.environments",
     "create_feed_dict": "feed",
     "evaluate": "api",
+    "learn_model": "abstraction.arrays",
     "load_learner": "api",
     "load_policy": "api",
+    "replan": "api",
     "resume": "api",
     "setting": "component",
     "train": "api",
@@ -47,9 +50,11 @@ __all__ = [
     "check_env",
     "create_feed_dict",
     "evaluate",
+    "learn_model",
     "load_learner",
     "load_policy",
     "register",
+    "replan",
     "resume",
     "setting",
     "train",

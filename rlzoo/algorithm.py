@@ -10,9 +10,11 @@ from gymnasium.spaces import Space
 from rlzoo.buffers import Buffer, OnPolicy
 from rlzoo.component import Component, setting
 from rlzoo.errors import UsageError
+from rlzoo.evaluation import Evaluator, Trial
 from rlzoo.feed import Feed, FeedSpec, batch_spec, transition_spec
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers import Rollouts, Sampler
+from rlzoo.samplers.sampler import World
 from rlzoo.schedule import Collect, Phase, Update
 from rlzoo.spaces import SIMPLE_SPACES, Spaces
 from rlzoo.teams import actors, listed
@@ -52,7 +54,11 @@ class Algorithm(Component, abc.ABC):
                 f"{name} trains one agent, and the environment has a team: {listed(spaces.agents)}."
             )
         if self.multi_agent and not spaces.agents:
-            raise UsageError(f"{name} trains several agents, and the environment has one.")
+            raise UsageError(
+                f"{name} trains several agents, and the environment has one. A Gym environment "
+                "has several if its two spaces are dicts with the same keys, and these are "
+                f"{spaces.observation} and {spaces.action}."
+            )
         for subject, action in actors(spaces).items():
             if not isinstance(action, self.action_spaces):
                 kinds = ", ".join(kind.__name__ for kind in self.action_spaces)
@@ -97,3 +103,7 @@ class Algorithm(Component, abc.ABC):
     def schedule(self) -> list[Phase]:
         """What the training loop does. By default: collect a rollout, update on it, and again."""
         return [Phase([Collect(self.sampler, self.buffer), Update(self.buffer)])]
+
+    def evaluator(self, world: World, params: Tree, trial: Trial) -> Evaluator:
+        """How its policies are scored. By default, as its sampler says."""
+        return self.sampler.evaluator(world, self, params, trial)

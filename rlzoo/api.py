@@ -6,12 +6,13 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rlzoo import runtime
 from rlzoo.algorithm import Algorithm
+from rlzoo.algorithms.model_learning import ModelLearning
 from rlzoo.compilation import Slot
 from rlzoo.configuration.building import Builder
 from rlzoo.configuration.names import Missing, isolated_gin
@@ -25,6 +26,7 @@ from rlzoo.learner import Learner
 from rlzoo.maths.trees import Tree
 from rlzoo.multi_agent import MultiAgent
 from rlzoo.policy import AdaptedPolicy, TeamPolicy, TrainedPolicy, unpack_spaces
+from rlzoo.replanning import replanned
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.files import replace_text
 from rlzoo.runs.folder import RunFolder
@@ -132,9 +134,7 @@ def evaluate(
     with _reopened(run_dir, checkpoint, env=env, **settings) as (experiment, world, policy, params):
         seeds = [episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes)]
         trial = Trial(seeds, experiment.eval_max_steps, stochastic, adaptation_steps)
-        with contextlib.closing(
-            policy.sampler.evaluator(world, policy, params, trial)
-        ) as evaluator:
+        with contextlib.closing(policy.evaluator(world, params, trial)) as evaluator:
             evaluation = evaluator.run(params)
     if evaluation.cut_off:
         _log.warning(
@@ -182,6 +182,30 @@ def adapt(
     return adapted
 
 
+def replan(
+    run_dir: PathLike,
+    reward: Callable[..., Any] | None = None,
+    terminated: Callable[..., Any] | None = None,
+    *,
+    goal: Sequence[Any] | None = None,
+) -> TrainedPolicy:
+    """A model-learning run's policy for a new goal, with no new steps and no training.
+
+    Args:
+        run_dir: The run's folder, which is left as it is.
+        reward: Maps NumPy batches of (observation, action, next_observation) to new rewards.
+        terminated: Likewise, to the steps that now end an episode too.
+        goal: In place of a reward, observations. Reaching the abstract state of any pays and ends.
+    """
+    with _without_environment(run_dir, "last") as (_, algorithm, params):
+        if not isinstance(algorithm, ModelLearning):
+            raise UsageError(f"{algorithm.gin_name()} has no plan. replan takes model-learning.")
+    slots = Checkpoints(RunFolder(run_dir).checkpoints).load_tensors().values()
+    (dataset,) = (slot for slot in slots if isinstance(slot, dict) and "rows" in slot)
+    params = replanned(algorithm, params, dataset, reward, terminated, goal)
+    return TrainedPolicy(algorithm, algorithm.spaces, params)
+
+
 def load_policy(
     run_dir: PathLike, checkpoint: str = "last", *, stochastic: bool = False
 ) -> TrainedPolicy | TeamPolicy:
@@ -199,7 +223,7 @@ def load_learner(run_dir: PathLike, seed: int = 0) -> Learner:
             raise UsageError(f"{algorithm.gin_name()} trains one agent, so it has no Learner.")
         learner = Learner(algorithm, algorithm.team.by_agent, seed)
     slot = Slot("algorithm", learner.state)
-    slot.restore(Checkpoints(RunFolder(run_dir).checkpoints).load_state())
+    slot.restore(Checkpoints(RunFolder(run_dir).checkpoints).load_tensors()["algorithm"])
     learner.state = slot.read()
     return learner
 

@@ -1,16 +1,19 @@
 """From a schedule to stages that are ready to run, and the state that they share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from rlzoo.algorithm import Algorithm
+from rlzoo.buffers import Buffer
 from rlzoo.compilation import Slot
 from rlzoo.errors import UsageError
+from rlzoo.feed import FeedSpec
 from rlzoo.maths import random
 from rlzoo.samplers.sampler import Collector, World
-from rlzoo.schedule import Collect, Phase, Update
-from rlzoo.stages import Collecting, Updating
+from rlzoo.schedule import Collect, Imagine, Phase, Update
+from rlzoo.stages import Collecting, Imagining, Updating
 from rlzoo.storage import Storage
 
 
@@ -32,8 +35,9 @@ class Assembly:
         self.collectors: dict[str, Collector] = {}
         self._sampler_names: dict[int, str] = {}
 
-        every_stage = [stage for phase in phases for stage in phase.stages]
-        collects = {id(s): s for s in every_stage if isinstance(s, Collect)}
+        # A stage that stands in several places is compiled once.
+        unique: dict[int, Any] = {id(stage): stage for phase in phases for stage in phase.stages}
+        collects = {at: stage for at, stage in unique.items() if isinstance(stage, Collect)}
         collecting = {
             at: self._collecting(s, index) for index, (at, s) in enumerate(collects.items())
         }
@@ -42,17 +46,13 @@ class Assembly:
             sources = [
                 collecting[id(s)].spec for s in collects.values() if at in map(id, s.buffers)
             ]
-            storage = Storage.create(f"buffer{len(self._storages)}", buffer, sources)
-            self._storages[at], self.slots[storage.slot.name] = storage, storage.slot
+            self._new_storage(buffer, sources)
         for at, stage in collects.items():
             collecting[at].connect([self._storages[id(b)] for b in stage.buffers], world.compile)
 
-        # A stage that stands in several phases is compiled once.
-        updates = {id(s): s for s in every_stage if isinstance(s, Update)}
-        built: dict[int, Collecting | Updating] = {
-            at: self._updating(s) for at, s in updates.items()
-        }
-        built |= collecting
+        built: dict[int, Collecting | Imagining | Updating] = {**collecting}
+        built |= {at: self._imagining(s) for at, s in unique.items() if isinstance(s, Imagine)}
+        built |= {at: self._updating(s) for at, s in unique.items() if isinstance(s, Update)}
         self.stages = [[built[id(stage)] for stage in phase.stages] for phase in phases]
         self.backends = sorted({stage.backend for stage in collecting.values()})
 
@@ -73,8 +73,24 @@ class Assembly:
         self.slots |= {slot.name: slot for slot in collecting.slots}
         return collecting
 
+    def _imagining(self, stage: Imagine) -> Imagining:
+        imagining = Imagining(stage, self._algorithm, self.state, self._filled(stage.source))
+        storage = self._storages.get(id(stage.into))
+        imagining.connect(
+            storage or self._new_storage(stage.into, [imagining.spec]), self._world.compile
+        )
+        return imagining
+
     def _updating(self, stage: Update) -> Updating:
-        storage = self._storages.get(id(stage.source))
-        if stage.source is not None and storage is None:
-            raise UsageError(f"No Collect stage fills {stage.source}, which an Update reads.")
-        return Updating(stage, self._algorithm, self.state, storage, self._world.compile)
+        draws = [(self._filled(buffer), size) for buffer, size in stage.draws]
+        return Updating(stage, self._algorithm, self.state, draws, self._world.compile)
+
+    def _new_storage(self, buffer: Buffer, sources: Sequence[FeedSpec]) -> Storage:
+        storage = Storage.create(f"buffer{len(self._storages)}", buffer, sources)
+        self._storages[id(buffer)], self.slots[storage.slot.name] = storage, storage.slot
+        return storage
+
+    def _filled(self, buffer: Buffer) -> Storage:
+        if id(buffer) not in self._storages:
+            raise UsageError(f"No Collect stage fills {buffer}, which another stage reads.")
+        return self._storages[id(buffer)]

@@ -13,94 +13,115 @@ from rlzoo.feed import Feed, create_feed_dict
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
 from rlzoo.multi_agent import joint_action
-from rlzoo.spaces import Agent, Spaces
+from rlzoo.spaces import Agent, Spaces, blank, structure
 from rlzoo.teams import Team, listed
 
-_FLAGS = ("terminated", "truncated", "alive")
+_FLAGS = ("terminated", "truncated", "alive", "next_alive")
+_KEYS = ("observation", "action", "reward", "next_observation", *_FLAGS)
 
 
 def joint_steps(team: Team, batch: Any) -> Feed:
-    """Transitions, from a dict by agent of dicts by key. `truncated` and `alive` are optional."""
-    require_agents(team, batch)
-    keys = ["observation", "action", "reward", "next_observation", *_FLAGS]
-    for agent, own in batch.items():
-        if not isinstance(own, Mapping):
-            raise UsageError(f"The batch of {agent} must be a dict with the keys {keys}.")
-        for key in own.keys() - set(keys):
-            raise UsageError(f"The batch of {agent} has no use for '{key}'.{nearest(key, keys)}")
+    """Transitions, from a dict by agent of dicts by key. All flags but the first are optional."""
+    _require_known(team, batch)
+    if missing := [agent for agent in team.agents if agent not in batch]:
+        raise UsageError(f"Nothing is given for {listed(missing)}.")
     filled = {}
     for agent, own in batch.items():
+        if not isinstance(own, Mapping):
+            raise UsageError(f"The batch of {agent} must be a dict with the keys {_KEYS}.")
+        for key in own.keys() - set(_KEYS):
+            raise UsageError(f"The batch of {agent} has no use for '{key}'.{nearest(key, _KEYS)}")
         yes = np.ones(np.shape(own.get("reward", []))[:1], bool)
-        filled[agent] = {"truncated": ~yes, "alive": yes, **own}
-    columns = _columns(team, filled, keys)
-    reward, terminated, truncated, alive = (
+        filled[agent] = {"truncated": ~yes, "alive": yes, "next_alive": ~yes, **own}
+    columns = _columns(team, filled, _KEYS)
+    reward, *flags = (
         tf.stack([columns[agent][key] for agent in team.agents], 1) for key in ("reward", *_FLAGS)
     )
-    alive, truncated = alive > 0, truncated > 0
-    terminated = (terminated > 0) | ~alive
+    terminated, truncated, alive, joins = (flag > 0 for flag in flags)
+    terminated, truncated = tf.where(alive, terminated, ~joins), alive & truncated
+    goes_on = ~(terminated | truncated)
     return {
         "observation": _observation(team, columns, "observation", alive),
         "action": _action(team, columns),
-        "reward": tf.where(alive, reward, 0.0),
-        "next_observation": _observation(
-            team, columns, "next_observation", ~(terminated | truncated)
-        ),
+        "reward": reward,
+        "next_observation": _observation(team, columns, "next_observation", goes_on),
         "terminated": terminated,
         "truncated": truncated,
     }
 
 
 def joint_inputs(team: Team, observations: Any, actions: Any = None) -> tuple[Tree, Tree]:
-    """A batch of joint observations in which all are there, and of joint actions if given."""
+    """A batch of joint observations, and of actions if given. An agent with none is absent."""
     given = {"observation": observations} | ({} if actions is None else {"action": actions})
     for values in given.values():
-        require_agents(team, values)
-    columns = _columns(team, {a: {k: x[a] for k, x in given.items()} for a in team.agents}, given)
-    alive = tf.ones([tf.nest.flatten(columns)[0].shape[0], len(team.agents)], tf.bool)
+        _require_known(team, values)
+    own = {a: {key: x[a] for key, x in given.items() if a in x} for a in observations}
+    columns = _columns(team, own, given)
+    rows = _length(next(iter(columns.values())))
+    for agent, spaces in team.by_agent.items():
+        if agent not in columns:
+            columns[agent] = {key: _blanks(getattr(spaces, key), rows) for key in given}
+    alive = tf.constant([[agent in observations for agent in team.agents]] * rows)
     observation = _observation(team, columns, "observation", alive)
     return observation, None if actions is None else _action(team, columns)
 
 
-def require_agents(team: Team, values: Any) -> None:
-    if not isinstance(values, Mapping):
+def _require_known(team: Team, values: Any) -> None:
+    if not isinstance(values, Mapping) or not values:
         raise UsageError(f"Give a dict by agent: {listed(team.agents)}.")
     for agent in values.keys() - set(team.agents):
         hint = nearest(str(agent), map(str, team.agents))
         raise UsageError(f"{agent!r} is not one of the agents.{hint}")
-    if missing := [agent for agent in team.agents if agent not in values]:
-        raise UsageError(f"Nothing is given for {listed(missing)}.")
 
 
 def _columns(team: Team, batch: Mapping[Agent, Feed], keys: Collection[str]) -> dict[Agent, Feed]:
     """Each agent's values as tensors, all of one length."""
-    columns = {}
-    for agent, own in team.by_agent.items():
+    columns, by_agent = {}, team.by_agent
+    for agent, values in batch.items():
         spaces: dict[str, Space[Any]] = {
-            **dict.fromkeys(("observation", "next_observation"), own.observation),
+            **dict.fromkeys(("observation", "next_observation"), by_agent[agent].observation),
             **dict.fromkeys(_FLAGS, Discrete(2)),
-            "action": own.action,
+            "action": by_agent[agent].action,
             "reward": Box(-np.inf, np.inf, ()),
         }
         try:
-            columns[agent] = _checked({key: spaces[key] for key in keys}, batch[agent])
+            columns[agent] = _checked({key: spaces[key] for key in keys}, values)
         except UsageError as error:
             raise UsageError(f"For {agent}: {error}".replace("The feed", "the batch")) from None
-    lengths = {agent: tf.nest.flatten(own)[0].shape[0] for agent, own in columns.items()}
+    lengths = {agent: _length(own) for agent, own in columns.items()}
     if len(set(lengths.values())) > 1 or 0 in lengths.values():
         raise UsageError(f"All agents need the same number of rows, at least 1, not {lengths}.")
     return columns
 
 
 def _checked(spaces: Mapping[str, Space[Any]], values: Feed) -> Feed:
+    """Whatever a row holds that the agent is absent from, it becomes blank."""
     forms = {key: Spaces(space, space) for key, space in spaces.items()}
     spec = {key: trees.batched(form.observation_spec, None) for key, form in forms.items()}
     flags = {key: np.asarray(values[key]) != 0 for key in _FLAGS if key in values}
     feed = create_feed_dict(spec, {**values, **flags})
-    for key, form in forms.items():
+    for key in (key for key in forms if key not in _FLAGS):
+        if flags:
+            is_real = feed["alive"] + (feed["next_alive"] if key == "next_observation" else 0) > 0
+            feed[key] = trees.select(is_real, feed[key], _blanks(spaces[key], _length(feed)))
         leaves = [leaf.numpy() for leaf in tf.nest.flatten(feed[key])]
-        if fault := ObservationReader(form, key).first_fault(leaves):
+        if fault := ObservationReader(forms[key], key).first_fault(leaves):
             raise UsageError(f"row {fault[0][0]} holds {fault[1]}.")
+    if isinstance(space := spaces.get("action"), Box):
+        action, (low, high) = feed["action"].numpy(), np.array([space.low, space.high], np.float32)
+        for row, *_ in np.argwhere((action < low) | (action > high)):
+            raise UsageError(f"row {row} holds the action {action[row]}, outside {space}.")
     return feed
+
+
+def _blanks(space: Space[Any], rows: int) -> Tree:
+    parts, spec = structure(space), Spaces(space, space).observation_spec
+    one = tf.nest.map_structure(lambda part, s: tf.cast(blank(part), s.dtype), parts, spec)
+    return trees.tile(one, rows)
+
+
+def _length(values: Feed) -> int:
+    return tf.nest.flatten(values)[0].shape[0]
 
 
 def _observation(team: Team, columns: Mapping[Agent, Feed], key: str, alive: tf.Tensor) -> Tree:

@@ -71,6 +71,10 @@ class Evaluator(abc.ABC):
     def run(self, params: Tree, signals: Sized = ()) -> Evaluation:
         """Raises `Interrupted` soon after `signals` holds anything."""
 
+    def pictures(self) -> dict[str, np.ndarray]:
+        """What to show of the last run, each as [height, width] from 0 for black to 1."""
+        return {}
+
     @abc.abstractmethod
     def close(self) -> None: ...
 
@@ -114,7 +118,7 @@ def run_episodes(
             took_part[-1] |= spaces.alive(observation)
             observation, reward, terminated, truncated, _ = env.step(action)
             totals[-1] += np.asarray(reward, float).reshape(totals[-1].shape)
-            length, done = length + 1, np.logical_or(terminated, truncated).all()
+            length, done = length + 1, bool(np.all(np.logical_or(terminated, truncated)))
             if not np.isfinite(totals[-1]).all():
                 raise RunError(
                     f"Evaluation episode {episode}, at step {length}, gave {reward} as its reward."

@@ -74,6 +74,11 @@ def batch_spec(spec: FeedSpec, axes: int = 1) -> FeedSpec:
     return {**trees.batched(spec, *[None] * axes), "progress": FLOAT}
 
 
+def dataset_spec(spaces: Spaces) -> FeedSpec:
+    """The feed spec of a whole `Dataset`."""
+    return {**batch_spec(transition_spec(spaces)), "count": tf.TensorSpec([], tf.int32)}
+
+
 def _as_tensor(spec: tf.TensorSpec, value: Any, path: str) -> tf.Tensor:
     try:
         tensor = tf.convert_to_tensor(

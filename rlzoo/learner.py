@@ -62,12 +62,14 @@ class Learner:
             agent: np.array(action_unpacker(group.spaces.action)([stack[:, place].numpy()]))
             for group, stack in zip(self._team.groups, stacks, strict=True)
             for place, agent in enumerate(group.agents)
+            if agent in observations
         }
 
     def values(self, observations: Any, actions: Any = None) -> dict[Agent, np.ndarray]:
         """What each agent's critic expects, in the rewards' units. Only Q needs `actions`."""
         values = self._values(self.state, *joint_inputs(self._team, observations, actions))
-        return dict(zip(self._team.agents, values.numpy().T, strict=True))
+        columns = zip(self._team.agents, values.numpy().T, strict=True)
+        return {agent: column for agent, column in columns if agent in observations}
 
     def losses(self, batch: Any) -> Losses:
         """The losses that `train_step` would start from. Nothing changes."""

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import tensorflow as tf
@@ -60,6 +61,23 @@ class MultiAgent(Algorithm):
     @abc.abstractmethod
     def losses(self, state: Tree, feed: Feed, key: tf.Tensor) -> Feed:
         """The terms that `optimize_policy` starts from, each as [agents]."""
+
+
+def next_values(feed: Feed, values: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+    """What each agent bootstraps from, given the values [agents, batch] for who is present.
+
+    To an agent that goes on, a truncated one has left. To itself it is still there.
+    """
+    stays = ~feed["terminated"]
+    goes_on = stays & ~feed["truncated"]
+    some_go_on = tf.reduce_any(goes_on, axis=-1, keepdims=True)
+    usual = values(tf.where(some_go_on, goes_on, stays))
+    is_cut_short = tf.transpose(some_go_on & stays & ~goes_on)
+    return tf.cond(
+        tf.reduce_any(is_cut_short),
+        lambda: tf.where(is_cut_short, values(stays), usual),
+        lambda: usual,
+    )
 
 
 def noise_for(group: Group, noise: Noise) -> Noise:

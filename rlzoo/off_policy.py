@@ -48,6 +48,10 @@ class OffPolicy(Algorithm):
         """Whether `observe` is called on each rollout."""
         return self.normalize_observations
 
+    @property
+    def warmup_policy(self) -> Any:
+        return UniformPolicy(self.spaces.action)
+
     def with_spaces(self, spaces: Spaces) -> Any:
         fitted = super().with_spaces(spaces)
         for whose, space in actors(spaces).items():
@@ -66,7 +70,7 @@ class OffPolicy(Algorithm):
             buffers.append(OnPolicy())
             spec = batch_spec(transition_spec(self.spaces), axes=2)
             observing.append(Update(buffers[-1], method="observe", feed_spec=spec))
-        warmup = Collect(self.sampler, buffers, UniformPolicy(self.spaces.action))
+        warmup = Collect(self.sampler, buffers, self.warmup_policy)
         return [
             Phase([warmup, *observing], until=Steps(self.warmup_steps)),
             Phase([Collect(self.sampler, buffers), *observing, *self.updates()]),

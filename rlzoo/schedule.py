@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from rlzoo.acting import Policy
 from rlzoo.buffers.buffer import Buffer
@@ -40,27 +41,38 @@ class Update:
     """Draws a feed from a buffer and calls a method of the algorithm on it, in one compiled call.
 
     Attributes:
-        source: The buffer to draw from. None gives a feed that holds only `progress`.
-        batch_size: How many samples to draw, for buffers that draw at random.
+        source: The buffer to draw from. None gives a feed that holds only `progress`. The
+            draws from several are joined into one batch.
+        batch_size: How many samples to draw, for buffers that draw at random. One for each source.
         method: The name of a method `(state, feed, key) -> (state, outputs)`.
         feed_spec: What that method takes, if not the algorithm's `feed_spec()`.
         repeats: Calls of the method in each iteration.
         per_step: Calls for each environment step, in place of `repeats`. The number of updates
             then does not depend on how the sampler divides the steps.
-        every: Runs only in iterations that reach a multiple of this many environment steps.
+        every: Runs only in iterations that reach a multiple of this many environment steps, and
+            in those that take none.
     """
 
-    source: Buffer | None = None
-    batch_size: int | None = None
+    source: Buffer | Sequence[Buffer] | None = None
+    batch_size: int | Sequence[int] | None = None
     method: str = "optimize_policy"
     feed_spec: FeedSpec | None = None
     repeats: int = 1
     per_step: float | None = None
     every: int | None = None
 
+    @property
+    def draws(self) -> list[tuple[Buffer, Any]]:
+        """Each source that gives anything, with its batch size."""
+        if not isinstance(self.source, Sequence):
+            return [] if self.source is None else [(self.source, self.batch_size)]
+        if not isinstance(self.batch_size, Sequence) or len(self.batch_size) != len(self.source):
+            raise UsageError("An Update with several sources needs a batch size for each.")
+        return [draw for draw in zip(self.source, self.batch_size, strict=True) if draw[1]]
+
     def due(self, first_step: int, last_step: int) -> int:
         """How many calls an iteration makes that takes the run from one step to another."""
-        if self.every is not None and last_step // self.every == first_step // self.every:
+        if not is_due(self.every, first_step, last_step):
             return 0
         if self.per_step is None:
             return self.repeats
@@ -70,10 +82,37 @@ class Update:
 
 
 @dataclasses.dataclass(frozen=True)
+class Imagine:
+    """Makes a rollout from stored observations in one compiled call. It takes no real steps.
+
+    Attributes:
+        source: The buffer whose observations it starts from.
+        batch_size: How many.
+        into: The buffer that gets the rollout.
+        method: The name of a method `(state, feed, key) -> (rollout, outputs)`, whose feed holds
+            `observation` and `progress`.
+        every: As for an `Update`.
+    """
+
+    source: Buffer
+    batch_size: int
+    into: Buffer
+    method: str = "imagine"
+    every: int | None = None
+
+
+def is_due(every: int | None, first_step: int, last_step: int) -> bool:
+    return every is None or first_step == last_step or last_step // every > first_step // every
+
+
+@dataclasses.dataclass(frozen=True)
 class Steps:
     """Ends a phase once it has taken this many environment steps."""
 
     count: int
+
+    def is_reached(self, steps: int, updates: int, progress: float) -> bool:
+        return steps >= self.count
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +120,19 @@ class Updates:
     """Ends a phase once it has made this many updates."""
 
     count: int
+
+    def is_reached(self, steps: int, updates: int, progress: float) -> bool:
+        return updates >= self.count
+
+
+@dataclasses.dataclass(frozen=True)
+class Share:
+    """Ends a phase once the run has taken this share of its environment steps."""
+
+    progress: float
+
+    def is_reached(self, steps: int, updates: int, progress: float) -> bool:
+        return progress >= self.progress
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,8 +142,8 @@ class Phase:
     A phase that takes environment steps also ends when the run's total is reached.
     """
 
-    stages: Sequence[Collect | Update]
-    until: Steps | Updates | None = None
+    stages: Sequence[Collect | Imagine | Update]
+    until: Steps | Updates | Share | None = None
 
     def __post_init__(self) -> None:
         if not self.collects and not isinstance(self.until, Updates):

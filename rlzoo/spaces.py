@@ -110,6 +110,13 @@ def choices(space: Space[Any]) -> tuple[np.ndarray, np.ndarray]:
     return np.full(space.shape, 2), np.zeros(space.shape, int)
 
 
+def blank(space: Any) -> np.ndarray:
+    """A member of a space without parts, to stand where there is no value."""
+    if isinstance(space, Box):
+        return np.clip(np.zeros_like(space.low), space.low, space.high)
+    return choices(space)[1]
+
+
 def is_bounded(space: Box) -> tuple[np.ndarray, np.ndarray]:
     """For each element of a Box, whether it has a lower bound and whether it has an upper one."""
     return space.low.astype(float) > -_UNBOUNDED, space.high.astype(float) < _UNBOUNDED

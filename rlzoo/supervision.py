@@ -112,7 +112,7 @@ class Supervisor:
         }
         before = {task: trainer.milestones(every) for task, every in periods.items()}
         self._logs.add(trainer.iterate().metrics)
-        progress.advance(self._step)
+        progress.advance(self._step, trainer.activity)
         self._has_news = True
         self._due = [
             task
@@ -158,6 +158,7 @@ class Supervisor:
             self._checkpoints.save_best(saved)
             self._best = {"step": self._step, "return": evaluation.mean_return}
         self._logs.add(evaluation.metrics())
+        self._logs.write_pictures(self._step, self._evaluator.pictures())
 
     def _make_evaluator(self, params: Tree) -> Evaluator:
         experiment, algorithm = self._experiment, self._trainer.algorithm
@@ -166,7 +167,7 @@ class Supervisor:
             for episode in range(experiment.eval_episodes)
         ]
         trial = Trial(seeds, experiment.eval_max_steps)
-        return algorithm.sampler.evaluator(self._trainer.world, algorithm, params, trial)
+        return algorithm.evaluator(self._trainer.world, params, trial)
 
     def _policy(self) -> dict[str, Any]:
         spaces = pack_spaces(self._trainer.world.spaces)

@@ -10,7 +10,7 @@ from rlzoo.errors import UsageError
 from rlzoo.maths import random
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.sampler import World
-from rlzoo.schedule import Steps
+from rlzoo.schedule import Updates
 from rlzoo.stages import Iteration
 
 
@@ -48,6 +48,16 @@ class Trainer:
     def finished(self) -> bool:
         return self._current_phase() is None
 
+    @property
+    def activity(self) -> str:
+        """How far a phase that takes no steps has come. In any other, nothing."""
+        index = self._current_phase()
+        phase = self._phases[-1 if index is None else index]
+        if index is None or phase.collects or not isinstance(phase.until, Updates):
+            return ""
+        updates = f"{self.position.phase_updates[index]:,} of {phase.until.count:,}"
+        return f"phase {index + 1} of {len(self._phases)}, update {updates}"
+
     def iterate(self) -> Iteration:
         """Runs the stages of the current phase once."""
         position, phase = self.position, self._current_phase()
@@ -70,7 +80,7 @@ class Trainer:
         stepless = [
             updates * parts // max(phase.until.count, 1)
             for phase, updates in zip(self._phases, self.position.phase_updates, strict=True)
-            if phase.until and not phase.collects
+            if isinstance(phase.until, Updates) and not phase.collects
         ]
         return self.position.step // every, *stepless
 
@@ -111,8 +121,7 @@ class Trainer:
         for index, phase in enumerate(self._phases):
             if phase.collects and self.position.step >= self.total_steps:
                 continue
-            counts = self.position.phase_steps, self.position.phase_updates
-            done = counts[0 if isinstance(phase.until, Steps) else 1][index]
-            if phase.until is None or done < phase.until.count:
+            counts = self.position.phase_steps[index], self.position.phase_updates[index]
+            if phase.until is None or not phase.until.is_reached(*counts, self.progress):
                 return index
         return None

@@ -115,11 +115,39 @@ def test_a_critic_sees_nothing_of_an_agent_that_is_not_there():
     for algorithm in (MADDPG(normalize=True, **SMOOTH), MAPPO(**SMOOTH_PPO)):
         learner, changed = Learner(algorithm, PAIR), tf.nest.map_structure(np.copy, batch)
         for key in ("observation", "action", "reward", "next_observation"):
-            changed["a"][key][1] += 0.5
+            changed["a"][key][1] = np.nan
         changed["a"]["next_observation"][0] += 0.5
         assert learner.losses(changed) == learner.losses(batch)
         changed["a"]["next_observation"][2] += 0.5
         assert learner.losses(changed)["b"] != learner.losses(batch)["b"]
+
+
+def test_each_agent_bootstraps_from_the_team_that_it_will_see():
+    """In the first row b is truncated, in the second it is about to join, and then it is away."""
+    flags = {"truncated": {"a": 0, "b": [1, 0, 0]}, "alive": {"a": 1, "b": [1, 0, 0]}}
+    batch = batch_for(PAIR, 3, reward=0, next_alive={"a": 1, "b": [0, 1, 0]}, **flags)
+    batch["b"]["reward"] = [0, np.nan, np.nan]
+    maddpg, state, feed = ready(MADDPG(gamma=1, **LINEAR), batch=batch)
+    state["targets"]["critics"] = linear_critics(state, [0, 7, 0, 0, 0, 0])
+    targets = maddpg.prepare(state, feed, KEY)["targets"].numpy()
+    assert targets[0].tolist() == [0, 7, 0] and targets[1, 0] == 7
+
+    options = {"gamma": 1, "gae_lambda": 0, "normalize_values": False, "value_network": MLP(())}
+    mappo, state, feed = ready(MAPPO(**options), batch=batch)
+    state["params"]["value"] = linear_critics({"critics": state["params"]["value"]}, [0, 7, 0, 0])
+    targets = mappo.prepare(state, feed)[0]["target"].numpy().T
+    assert targets[0].tolist() == [0, 7, 0] and targets[1, 0] == 7
+
+
+def test_ippos_actor_loss_is_the_policy_gradients_surrogate():
+    spaces = {0: Spaces(UNIT, UNIT), "boss": Spaces(UNIT, UNIT)}
+    learner = Learner(IPPO(initial_log_std=0, **SMOOTH_PPO), spaces)
+    for stack in learner.state["params"].values():
+        stack[0] = filled(stack[0], 0.0)
+    batch = batch_for(spaces, 2, terminated=True, reward=[0, 2])
+    batch[0]["action"] = [[0.0], [1.0]]
+    assert learner.losses(batch)[0]["actor_loss"] == pytest.approx(0.25)
+    assert list(learner.predict({"boss": [[0.0]]})) == ["boss"]
 
 
 def test_padding_adds_no_loss():
@@ -428,6 +456,7 @@ def test_a_loaded_learner_acts_as_the_runs_policy():
         (lambda x: x["b"].update(rewards=0), "no use for 'rewards'. Did you mean 'reward'"),
         (lambda x: x["b"].update(reward=np.ones((6, 1))), r"For b: .*'reward' has shape \(6, 1\)"),
         (lambda x: x["b"].update(action=[0, 1, 2, 0, 0, 0]), "For b: row 2 holds 2 in 'action'"),
+        (lambda x: x["a"]["action"].put(4, 1.5), "For a: row 4 holds the action .*, outside"),
         (lambda x: x["a"]["observation"].put(3, np.inf), "For a: row 3 holds inf in 'observation'"),
         (lambda x: x.update(b={k: v[:2] for k, v in x["b"].items()}), "same number of rows"),
     ],

@@ -101,7 +101,22 @@ def test_a_forgotten_dataclass_decorator_is_caught(base, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["ppo", "sac", "td3", "dqn", "trpo", "maml", "promp", "matd3", "mappo"]
+    "name",
+    [
+        "ppo",
+        "sac",
+        "td3",
+        "dqn",
+        "trpo",
+        "maml",
+        "promp",
+        "matd3",
+        "mappo",
+        "svg",
+        "mbpo",
+        "mb-mpo",
+        "model-learning",
+    ],
 )
 def test_built_ins_pass_the_kit(name):
     report = rlzoo.check_algorithm(name)

@@ -68,7 +68,8 @@ def test_agents_leave_early_and_join_late(kind):
     assert ["".join(sorted(actions)) for actions in received[:5]] == ["ab", "ab", "b", "b", "c"]
 
 
-def test_a_legacy_environment_with_plain_dicts_and_four_results():
+@pytest.mark.parametrize("marks_each", [False, True])
+def test_a_legacy_environment_with_plain_dicts_and_four_results(marks_each):
     class Old:
         def __init__(self):
             self.observation_space = {"a": UNIT, "b": UNIT}
@@ -81,11 +82,25 @@ def test_a_legacy_environment_with_plain_dicts_and_four_results():
         def step(self, actions):
             self.time += 1
             done = {"a": self.time == 1, "__all__": self.time == 3}
-            return {a: [0] for a in actions}, 5, done, {"TimeLimit.truncated": self.time == 3}
+            mark = {"TimeLimit.truncated": self.time == 3}
+            return {a: [0] for a in actions}, 5, done, {"b": mark} if marks_each else mark
 
     alive, reward, terminated, truncated = play(joint(Old))
     assert alive == [[1, 0, 0], [1, 1, 1]] and reward == [[5, 0, 0], [5, 5, 5]]
     assert terminated == [[1, 1, 1], [0, 0, 0]] and truncated == [[0, 0, 0], [0, 0, 1]]
+
+
+def test_a_keyed_agent_may_be_flagged_while_absent_and_may_come_back():
+    class Rota(KeyedShifts):
+        def reset(self, *, seed=None, options=None):
+            self.rota = iter(["a", "ab", "a", "ab", "a"])
+            return {"a": [0]}, {}
+
+        def step(self, action):
+            there = next(self.rota, "")
+            return {a: [0] for a in there}, 1, {a: a not in there for a in "ab"}, False, {}
+
+    assert play(joint(Rota))[0] == [[1] * 6, [0, 0, 1, 0, 1, 0]]
 
 
 def test_wrappers_get_the_environments_own_interface():

@@ -84,9 +84,12 @@ class DQN(OffPolicy):
     ) -> tuple[Tree, Tree, Feed]:
         features = self.features(observation, params["normalizer"])
         scores = self.network.apply(params["actions"], features)
+        return self.epsilon_greedy(scores, params["epsilon"], noise), carry, {}
+
+    def epsilon_greedy(self, scores: tf.Tensor, epsilon: Tree, noise: Tree) -> tf.Tensor:
         if noise is not None:
-            scores = tf.where(noise[:, :1] < params["epsilon"], noise[:, 1:], scores)
-        return tf.argmax(scores, axis=-1, output_type=tf.int32), carry, {}
+            scores = tf.where(noise[:, :1] < epsilon, noise[:, 1:], scores)
+        return tf.argmax(scores, axis=-1, output_type=tf.int32)
 
     def updates(self) -> list[Update]:
         return [Update(method="copy_to_target", every=self.target_period), *super().updates()]

@@ -1,6 +1,7 @@
 """Independent PPO (de Witt et al. 2020). Lists hold one entry for each group of like agents."""
 
 import dataclasses
+import functools
 
 import tensorflow as tf
 
@@ -11,7 +12,7 @@ from rlzoo.maths import gradients, random, returns, statistics, trees
 from rlzoo.maths.annealing import Annealed
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
-from rlzoo.multi_agent import MultiAgent, joint_action, noise_for
+from rlzoo.multi_agent import MultiAgent, joint_action, next_values, noise_for
 from rlzoo.networks import StochasticPolicy
 from rlzoo.networks.teams import TeamFeatures, by_group
 from rlzoo.registry import register
@@ -95,12 +96,16 @@ class IPPO(PPO, MultiAgent):
         rewards, ends = feed["reward"], (feed["terminated"], feed["truncated"])
         steps = trees.merge_axes({key: x for key, x in feed.items() if key != "progress"})
         alive = self.team.alive(steps["observation"])
-        values, next_values = (
-            tf.reshape(self.expected_returns(state, steps[key], present), rewards.shape)
-            for key, present in [("observation", alive), ("next_observation", ~steps["terminated"])]
+        now, then = (
+            functools.partial(self.expected_returns, state, steps[key])
+            for key in ("observation", "next_observation")
+        )
+        values, following = (
+            tf.reshape(x, rewards.shape)
+            for x in trees.swap_axes((now(alive), next_values(steps, then)))
         )
         advantages = returns.generalized_advantages(
-            rewards, values, next_values, *ends, self.gamma, self.gae_lambda
+            rewards, values, following, *ends, self.gamma, self.gae_lambda
         )
         values, advantages = trees.merge_axes((values, advantages))
         targets, moments = values + advantages, state["returns"]
@@ -146,13 +151,15 @@ class IPPO(PPO, MultiAgent):
         return self.features(observation, self.features.normalizer(state["observations"]))
 
     def expected_returns(self, state: Tree, observation: Tree, present: tf.Tensor) -> tf.Tensor:
-        """In the rewards' units, as [batch, agents]."""
+        """In the rewards' units, as [agents, batch]."""
         mean, scale = _standard(state["returns"])
         outputs = self.values(state["params"]["value"], self.encode(state, observation), present)
-        return trees.swap_axes(outputs) / scale + mean
+        return trees.swap_axes(trees.swap_axes(outputs) / scale + mean)
 
     def critic_values(self, state: Tree, observation: Tree, action: Tree) -> tf.Tensor:
-        return self.expected_returns(state, observation, self.team.alive(observation))
+        return trees.swap_axes(
+            self.expected_returns(state, observation, self.team.alive(observation))
+        )
 
     def feed_from(self, state: Tree, steps: Feed) -> tuple[Tree, Feed]:
         features = self.encode(state, steps["observation"])
@@ -164,8 +171,17 @@ class IPPO(PPO, MultiAgent):
         samples, _ = self.prepare(state, feed)
         samples["valid"] = tf.ones(samples["alive"].shape[:1], tf.bool)
         terms = self.agent_losses(state["params"], samples, feed["progress"])
-        actor_loss, critic_loss = terms["policy_loss"], terms["value_loss"]
-        return {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": terms["entropy"]}
+        # Where an update starts the clipped objective is 0. This has its gradient, and says more.
+        alive, log_prob, advantages = (
+            trees.swap_axes(samples[key]) for key in ("alive", "log_prob", "advantage")
+        )
+        if self.normalize_advantages:
+            advantages = statistics.standardize(advantages, alive)
+        return {
+            "actor_loss": -statistics.masked_mean(log_prob * advantages, alive, -1),
+            "critic_loss": terms["value_loss"],
+            "entropy": terms["entropy"],
+        }
 
 
 def _log_prob(policies: list[Distribution], actions: list[tf.Tensor]) -> tf.Tensor:

@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from rlzoo.component import fixed, setting
 from rlzoo.errors import UsageError
-from rlzoo.feed import Feed
+from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths import gradients, random, statistics, trees
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
-from rlzoo.multi_agent import MultiAgent, joint_action, noise_for
+from rlzoo.multi_agent import MultiAgent, joint_action, next_values, noise_for
 from rlzoo.networks import MLP, Network, Relaxation
 from rlzoo.networks.teams import TeamFeatures, joint_vector
 from rlzoo.off_policy import OffPolicy, bootstrapped
@@ -108,6 +108,10 @@ class MADDPG(OffPolicy, MultiAgent):
         groups = zip(self.heads, outputs, noise or [None] * len(outputs), strict=True)
         return joint_action([h.act(z, n, params["deviation"]) for h, z, n in groups]), carry, {}
 
+    def feed_spec(self) -> FeedSpec:
+        spec = super().feed_spec()
+        return {**spec, "truncated": spec["terminated"]}
+
     def observe(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         state, _ = super().observe(state, feed, key)
         alive, moments = self.team.alive(feed["observation"]), state["rewards"]
@@ -128,8 +132,11 @@ class MADDPG(OffPolicy, MultiAgent):
         )
         next_outputs = self.outputs(state["targets"]["actors"], next_features)
         next_actions = list(map(self.target_action, self.heads, next_outputs, next_noise))
-        next_x = joint_vector(self.team, ~feed["terminated"], next_features, next_actions)
-        next_values = tf.reduce_min(self.q(state["targets"]["critics"], next_x), axis=0)
+
+        def target_values(present: tf.Tensor) -> tf.Tensor:
+            x = joint_vector(self.team, present, next_features, next_actions)
+            return tf.reduce_min(self.q(state["targets"]["critics"], x), axis=0)
+
         rewards, terminated = trees.swap_axes((feed["reward"], feed["terminated"]))
         steps = {**feed, "reward": rewards * self.reward_scale(state), "terminated": terminated}
         return {
@@ -138,7 +145,7 @@ class MADDPG(OffPolicy, MultiAgent):
             "noise": noise,
             "x": joint_vector(self.team, alive, features, actions),
             "alive": trees.swap_axes(alive),
-            "targets": bootstrapped(steps, next_values),
+            "targets": bootstrapped(steps, next_values(feed, target_values)),
             "weight": feed["weight"],
             "rate": anneal(self.learning_rate, feed["progress"]),
         }

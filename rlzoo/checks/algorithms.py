@@ -97,9 +97,7 @@ class _Checks:
     def _learns(self) -> str:
         trainer = self._trainer
         algorithm, trial = trainer.algorithm, Trial(range(40), 5)
-        evaluator = algorithm.sampler.evaluator(
-            trainer.world, algorithm, trainer.policy_params(), trial
-        )
+        evaluator = algorithm.evaluator(trainer.world, trainer.policy_params(), trial)
         self._open.callback(evaluator.close)
         while True:
             until = trainer.position.step + trainer.total_steps // 100

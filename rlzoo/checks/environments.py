@@ -94,12 +94,15 @@ def _play(env: Env, seed: int) -> _Episode:
         if len(result) != 5 or not isinstance(result[4], dict):
             raise Failure("step must return (observation, reward, terminated, truncated, info).")
         reward = np.asarray(result[1])
+        for agent, own in zip(reader.spaces.agents, reward.ravel(), strict=False):
+            if not np.isfinite(own):
+                raise Failure(f"{where} the reward of {agent} is {own}.")
         is_number = reward.size == (len(reader.spaces.agents) or 1) and reward.dtype.kind in "biuf"
         if not is_number or not np.isfinite(reward).all():
             raise Failure(f"{where} the reward is {result[1]!r}, and not one finite number.")
         episode.observations.append(reader.stack([result[0]]))
         episode.rewards.append(reward.ravel().tolist())
-        episode.ended = bool(np.logical_or(result[2], result[3]).all())
+        episode.ended = bool(np.all(np.logical_or(result[2], result[3])))
 
 
 def _within(env: Env, episodes: list[_Episode]) -> str:

@@ -25,6 +25,10 @@ class _Particles(CompiledTeam):
     def __init__(self, original: str, **kwargs: Any) -> None:
         self._original, self._kwargs = original, kwargs
         self.max_episode_steps = kwargs["max_cycles"]
+        if not isinstance(self.max_episode_steps, int) or self.max_episode_steps < 1:
+            raise UsageError(
+                f"max_cycles must be a whole number from 1, not {kwargs['max_cycles']!r}."
+            )
         super().__init__(team_of(self.as_gymnasium()))
 
     def as_gymnasium(self) -> Any:
@@ -52,8 +56,8 @@ class Spread(_Particles):
         max_cycles: int = 25,
         continuous_actions: bool = False,
     ) -> None:
-        if N < 1 or not 0 <= local_ratio <= 1:
-            raise UsageError("Spread needs an N of at least 1, and a local_ratio from 0 to 1.")
+        if not isinstance(N, int) or N < 1 or not 0 <= local_ratio <= 1:
+            raise UsageError("Spread needs a whole N of at least 1, and a local_ratio from 0 to 1.")
         options = {"max_cycles": max_cycles, "continuous_actions": continuous_actions}
         super().__init__("simple_spread_v4", N=N, local_ratio=local_ratio, **options)
         self._count, self._local_ratio = N, local_ratio

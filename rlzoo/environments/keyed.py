@@ -1,6 +1,6 @@
 """A Gym environment whose spaces are dicts by agent, behind PettingZoo's parallel interface."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from gymnasium.spaces import Space
@@ -42,20 +42,24 @@ class KeyedEnv:
             return result
         observations, reward, terminated, truncated, info = result
         rewards = reward if isinstance(reward, Mapping) else dict.fromkeys(actions, reward)
-        terminations, truncations = self._by_agent(terminated), self._by_agent(truncated)
-        self._ended.update(a for a in self.possible_agents if terminations[a] or truncations[a])
-        self.agents = [agent for agent in _agents_in(observations) if agent not in self._ended]
+        agents, shown = self.possible_agents, _agents_in(observations)
+        terminations, truncations = by_agent(terminated, agents), by_agent(truncated, agents)
+        flagged = {agent for agent in agents if terminations[agent] or truncations[agent]}
+        # An agent that has ended stays out for as long as it is still shown.
+        self._ended = (self._ended | flagged).intersection(shown)
+        self.agents = [agent for agent in shown if agent not in self._ended]
         return observations, rewards, terminations, truncations, info
 
     def close(self) -> None:
         self.env.close()
 
-    def _by_agent(self, flag: Any) -> dict[Agent, bool]:
-        if isinstance(flag, Mapping):
-            return {a: bool(flag.get(a) or flag.get("__all__")) for a in self.possible_agents}
-        if not isinstance(flag, int) and getattr(flag, "size", None) != 1:
-            raise UsageError(f"A flag must be a dict by agent, or one for all, not {flag!r}.")
-        return dict.fromkeys(self.possible_agents, bool(flag))
+
+def by_agent(flag: Any, agents: Collection[Agent]) -> dict[Agent, bool]:
+    if isinstance(flag, Mapping):
+        return {agent: bool(flag.get(agent) or flag.get("__all__")) for agent in agents}
+    if not isinstance(flag, int) and getattr(flag, "size", None) != 1:
+        raise UsageError(f"A flag must be a dict by agent, or one for all, not {flag!r}.")
+    return dict.fromkeys(agents, bool(flag))
 
 
 def _agents_in(observations: Any) -> list[Agent]:

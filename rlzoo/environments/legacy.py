@@ -2,12 +2,13 @@
 
 import inspect
 import pkgutil
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+
+from rlzoo.environments.keyed import by_agent, is_keyed_by_agent
 
 _LIMIT = "TimeLimit.truncated"
 
@@ -45,11 +46,13 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         if len(result) == 5:
             return result
         observation, reward, done, info = result
-        if isinstance(done, Mapping):
+        info = info or {}
+        if is_keyed_by_agent(self):
+            ended = by_agent(done, self.action_space.keys())  # type: ignore[attr-defined]
             # An info may hold the limit's mark for one agent, or for all.
-            marks: Any = {key: info[key] if isinstance(info.get(key), dict) else {} for key in done}
-            cut = {k: done[k] and bool(marks[k].get(_LIMIT) or info.get(_LIMIT)) for k in done}
-            return observation, reward, {k: done[k] and not cut[k] for k in done}, cut, info
+            own: Any = {a: info[a] if isinstance(info.get(a), dict) else {} for a in ended}
+            cut = {a: ended[a] and bool(own[a].get(_LIMIT) or info.get(_LIMIT)) for a in ended}
+            return observation, reward, {a: ended[a] and not cut[a] for a in ended}, cut, info
         truncated = bool(done and info.get(_LIMIT))
         return observation, reward, bool(done) and not truncated, truncated, info
 

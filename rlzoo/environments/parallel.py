@@ -6,13 +6,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 import tensorflow as tf
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 
 from rlzoo.environments.legacy import convert_space
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.errors import UsageError, nearest
 from rlzoo.maths.trees import Tree
-from rlzoo.spaces import Agent, choices, structure
+from rlzoo.spaces import Agent, blank, structure
 from rlzoo.teams import Group, Team, team_of
 
 
@@ -35,9 +35,11 @@ class JointEnv(gymnasium.Env[Any, Any]):
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise UsageError("reset must return (observations, infos), each a dict by agent.")
-        self._acting, self._ended = list(self.env.agents), set()
+        self._acting, self._ended = list(getattr(self.env, "agents", ())), set()
         if not self._acting:
-            raise UsageError("The environment has no agents after its reset.")
+            raise UsageError(
+                "The environment has no agents after its reset: its `agents` lists none."
+            )
         return self._translator.join(result[0], self._acting), result[1]
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -51,8 +53,6 @@ class JointEnv(gymnasium.Env[Any, Any]):
         observations, rewards, terminations, truncations, infos = result
         reward = np.zeros(len(places))
         terminated, truncated = np.ones(len(places), bool), np.zeros(len(places), bool)
-        # Some environments go on listing an agent that has ended.
-        self._ended.intersection_update(self.env.agents)
         for agent in acted:
             reward[places[agent]] = _reward(rewards, agent)
             if terminations.get(agent):
@@ -60,6 +60,8 @@ class JointEnv(gymnasium.Env[Any, Any]):
             elif truncations.get(agent):
                 self._ended.add(agent)
                 terminated[places[agent]], truncated[places[agent]] = False, True
+        # Some environments go on listing an agent that has ended.
+        self._ended.intersection_update(self.env.agents)
         self._acting = [agent for agent in self.env.agents if agent not in self._ended]
         cut_off = [agent for agent in acted if truncated[places[agent]]]
         observation = self._translator.join(observations, self._acting, cut_off)
@@ -107,7 +109,7 @@ class _Rows:
         self.agents, self._reader = group.agents, ObservationReader(group.spaces)
         self._observed, self._action = structure(group.spaces.observation), group.spaces.action
         self._is_nested = self._observed is not group.spaces.observation
-        self._blank = tf.nest.map_structure(_blank, self._observed)
+        self._blank = tf.nest.map_structure(blank, self._observed)
 
     def stack(self, observations: Mapping[Agent, Any]) -> Tree:
         rows = [observations.get(agent, self._blank) for agent in self.agents]
@@ -129,13 +131,6 @@ class _Rows:
         if isinstance(actions, np.ndarray):
             return [actions[place, ...] for place in places]
         return [tf.nest.map_structure(lambda x, at=place: x[at], actions) for place in places]
-
-
-def _blank(space: Any) -> np.ndarray:
-    """What stands in the row of an absent agent."""
-    if isinstance(space, Box):
-        return np.clip(np.zeros_like(space.low), space.low, space.high)
-    return choices(space)[1]
 
 
 def _reward(rewards: Mapping[Agent, Any], agent: Agent) -> float:

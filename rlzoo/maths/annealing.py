@@ -12,8 +12,9 @@ def _check_points(points: Mapping[float, float]) -> None:
         raise ValueError("needs points from 0 to 1, which are shares of the run")
 
 
+Points = Annotated[Mapping[float, float], _check_points]
 # A constant, points {progress: value} joined by straight lines, or a function of progress.
-Annealed = float | Annotated[Mapping[float, float], _check_points] | Callable[[Any], Any]
+Annealed = float | Points | Callable[[Any], Any]
 
 
 def anneal(value: Annealed, progress: tf.Tensor | float) -> tf.Tensor:

@@ -61,6 +61,11 @@ def integers(
     return tf.cast(_bits(key, shape, 63) % tf.cast(limit, tf.int64), dtype)
 
 
+def hashed(key: tf.Tensor, index: tf.Tensor, limit: tf.Tensor | int) -> tf.Tensor:
+    """For each index, the random whole number below `limit` that the key gives it."""
+    return fold_in(key, index)[..., 0] % limit
+
+
 def minibatches(
     key: tf.Tensor, size: int, batch_size: int, epochs: int
 ) -> tuple[tf.Tensor, tf.Tensor]:

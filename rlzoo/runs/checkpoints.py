@@ -44,9 +44,9 @@ class Checkpoints:
             )
         return self._first_whole([self.best] if which == "best" else self.paths(), "policy")[1]
 
-    def load_state(self) -> Any:
-        """The algorithm's newest whole state. Large arrays are left on the disk, as `Blocks`."""
-        return self._first_whole(self.paths(), "training")[1]["tensors"]["algorithm"]
+    def load_tensors(self) -> Any:
+        """The newest whole state, by slot. Large arrays are left on the disk, as `Blocks`."""
+        return self._first_whole(self.paths(), "training")[1]["tensors"]
 
     def load_training(self) -> Any:
         """The newest whole state. Damaged newer ones are set aside, so as not to count as kept."""

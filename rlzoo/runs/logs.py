@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -86,6 +88,16 @@ class Logs:
         values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
         self._write_events(Event(step=step, summary=Summary(value=values)))
         return dict(self.metrics.rows[-1])
+
+    def write_pictures(self, step: int, pictures: Mapping[str, np.ndarray]) -> None:
+        for name, picture in pictures.items():
+            png = tf.io.encode_png(np.round(255 * picture[..., None]).astype(np.uint8)).numpy()
+            height, width = picture.shape
+            image = Summary.Image(
+                height=height, width=width, colorspace=1, encoded_image_string=png
+            )
+            value = Summary.Value(tag=name, image=image)
+            self._write_events(Event(step=step, summary=Summary(value=[value])))
 
     def snapshot(self) -> dict[str, Any]:
         return {"sums": self._sums, "rows": self.metrics.rows}

@@ -19,7 +19,7 @@ class Progress:
         self._first_step, self._total_steps = step, total_steps
         self._started = self._printed = time.monotonic()
         self._latest: dict[str, float] = {}
-        self._step = step
+        self._step, self._activity = step, ""
         self._bar = tqdm(
             initial=step,
             total=total_steps,
@@ -34,9 +34,11 @@ class Progress:
         self._latest |= {label: row[name] for name, label in _SHOWN.items() if name in row}
         self._bar.set_postfix_str(", ".join(self._returns()), refresh=False)
 
-    def advance(self, step: int) -> None:
-        self._step = step
+    def advance(self, step: int, activity: str) -> None:
+        """`activity` tells of work that takes no steps."""
+        is_news, self._step, self._activity = activity != self._activity, step, activity
         if not self._bar.disable:
+            self._bar.set_description_str(activity, refresh=is_news)
             self._bar.update(min(step, self._total_steps) - self._bar.n)
         elif time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
             self._print_line()
@@ -51,7 +53,9 @@ class Progress:
 
     def _print_line(self) -> None:
         self._printed = time.monotonic()
-        if self._quiet or self._step == self._first_step:
+        if self._activity and not self._quiet:
+            print(f"step {self._step:,} | {self._activity}", file=sys.stderr, flush=True)
+        if self._quiet or self._activity or self._step == self._first_step:
             return
         speed = (self._step - self._first_step) / (self._printed - self._started)
         left = tqdm.format_interval(max(self._total_steps - self._step, 0) / speed)

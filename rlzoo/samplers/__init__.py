@@ -1,6 +1,7 @@
 """Samplers run a policy and give rollouts. Processors prepare a rollout for learning."""
 
 from rlzoo.samplers.meta.baselines import Baseline, LinearFeatureBaseline, TimeBaseline
+from rlzoo.samplers.meta.players import PerTask
 from rlzoo.samplers.meta.processors import DiceProcessor, MetaProcessor, PathProcessor
 from rlzoo.samplers.meta.sampler import MetaSampler
 from rlzoo.samplers.processors import Processor, ScaleRewards
@@ -14,6 +15,7 @@ __all__ = [
     "MetaProcessor",
     "MetaSampler",
     "PathProcessor",
+    "PerTask",
     "Processor",
     "Rollouts",
     "Sampler",

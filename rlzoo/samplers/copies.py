@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.acting import action_unpacker
-from rlzoo.environments.making import Env, as_python, first_observation, require_distinct
+from rlzoo.environments.making import Env, first_observation, require_distinct
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import EpisodeTally, Purpose, episode_seed
@@ -39,7 +39,7 @@ class Copies:
 
     def start(self, snapshot: Tree | None) -> None:
         for _ in range(self._count):
-            self.envs.append(as_python(self._world.make_env()))
+            self.envs.append(self._world.make_python_env())
         require_distinct(self.envs)
         if snapshot is None:
             self.observation = self.reader.stack([self.reset(i) for i in range(self._count)])
@@ -109,7 +109,7 @@ class Copies:
             for action in self.unpack_actions(leaves):
                 observation, reward, terminated, truncated, _ = self.envs[index].step(action)
                 total = total + np.asarray(reward, float).ravel()
-                if np.logical_or(terminated, truncated).all():
+                if np.all(np.logical_or(terminated, truncated)):
                     return False
         pairs = zip(
             tf.nest.flatten(self.reader.stack([observation])), self.observation, strict=True

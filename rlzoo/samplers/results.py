@@ -23,7 +23,9 @@ class InfoValues:
             for info in infos:
                 value: Any = info
                 for part in [key] if key in info else key.split("/"):
-                    value = value.get(part) if isinstance(value, dict) else None
+                    # Agents may have numbers for names.
+                    named = {str(k): x for k, x in value.items()} if isinstance(value, dict) else {}
+                    value = named.get(part)
                 if value is not None:
                     number = as_number(value, f"To be logged, info['{key}']")
                     self.values.setdefault(f"info/{key}", []).append(number)

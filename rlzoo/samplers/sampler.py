@@ -31,6 +31,9 @@ class World:
     compile: bool = True
     log_info: tuple[str, ...] = ()
 
+    def make_python_env(self) -> Env:
+        return as_python(self.make_env())
+
     def refuse_log_info(self) -> None:
         if self.log_info:
             raise UsageError(
@@ -103,7 +106,7 @@ class Sampler(Component, abc.ABC):
         player = TrainedPolicy(
             policy, world.spaces, params, stochastic=trial.stochastic, compile=world.compile
         )
-        return EpisodeEvaluator(player, as_python(world.make_env()), trial)
+        return EpisodeEvaluator(player, world.make_python_env(), trial)
 
 
 def rollout_spec(spaces: Spaces, stored_spec: FeedSpec, steps: int, num_envs: int) -> FeedSpec:

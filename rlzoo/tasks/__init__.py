@@ -1,9 +1,24 @@
-"""Families of tasks for meta-learning, as Gymnasium environments. No observation shows the task.
+"""Tasks from the papers, as Gymnasium environments.
 
-Name one as `--env rlzoo.tasks:Navigation`.
+Name a family for meta-learning as `--env rlzoo.tasks:Navigation`. No observation shows its task.
+The tasks for model learning have ids, as in `--env rlzoo.tasks:Pucks-v0`.
 """
 
-from rlzoo.tasks.cheetah import HalfCheetahDirection, HalfCheetahVelocity
-from rlzoo.tasks.points import Corners, Navigation
+import gymnasium
 
-__all__ = ["Corners", "HalfCheetahDirection", "HalfCheetahVelocity", "Navigation"]
+from rlzoo.tasks.cheetah import HalfCheetahDirection, HalfCheetahVelocity
+from rlzoo.tasks.columns import ColumnWorld
+from rlzoo.tasks.points import Corners, Navigation
+from rlzoo.tasks.pucks import Pucks
+
+__all__ = [
+    "ColumnWorld",
+    "Corners",
+    "HalfCheetahDirection",
+    "HalfCheetahVelocity",
+    "Navigation",
+    "Pucks",
+]
+
+gymnasium.register("ColumnWorld-v0", "rlzoo.tasks:ColumnWorld", max_episode_steps=6)
+gymnasium.register("Pucks-v0", "rlzoo.tasks:Pucks", max_episode_steps=20)

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from rlzoo.acting import Actor, action_unpacker
 from rlzoo.environments import families
-from rlzoo.environments.making import Env, as_python, first_observation, require_distinct
+from rlzoo.environments.making import Env, first_observation, require_distinct
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.errors import UsageError
 from rlzoo.feed import Feed
@@ -39,7 +39,7 @@ class PythonPlayer(Player):
 
     def start(self) -> None:
         for _ in range(self._shape.tasks * self._copies):
-            self._envs.append(as_python(self._world.make_env()))
+            self._envs.append(self._world.make_python_env())
         require_distinct(self._envs)
         families.warn_of_unseeded_tasks(self._envs[0], self._shape.tasks)
 

@@ -11,7 +11,6 @@ from rlzoo.acting import Policy
 from rlzoo.compiled import CompiledEnv, CompiledTasks
 from rlzoo.component import setting
 from rlzoo.environments import families
-from rlzoo.environments.making import as_python
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import Evaluator, Trial
 from rlzoo.maths import trees
@@ -95,7 +94,7 @@ class MetaSampler(Sampler):
         families.require_family(example)
         if self.horizon is not None:
             return self.horizon
-        with contextlib.closing(as_python(world.make_env())) as env:
+        with contextlib.closing(world.make_python_env()) as env:
             return families.find_horizon(env)
 
 

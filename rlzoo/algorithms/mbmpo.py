@@ -1,0 +1,98 @@
+"""Model-Based Meta-Policy Optimization (Clavera et al. 2018)."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from rlzoo.algorithms.maml import MAML
+from rlzoo.buffers import Dataset, EpisodeStarts
+from rlzoo.component import fixed, setting
+from rlzoo.dynamics import Ensemble, ModelRollouts
+from rlzoo.feed import Feed
+from rlzoo.maths import random, trees
+from rlzoo.maths.trees import Tree
+from rlzoo.model_based import ModelBased
+from rlzoo.networks import MLP, Network
+from rlzoo.off_policy import UniformPolicy
+from rlzoo.registry import register
+from rlzoo.samplers import PerTask, Rollouts
+from rlzoo.schedule import Collect, Imagine, Phase, Steps, Update
+
+_MODEL = Ensemble(gaussian=False, network=MLP((64, 64), "silu", "glorot"), batch_size=128)
+
+
+@register("mb-mpo")
+@dataclasses.dataclass(frozen=True)
+class MBMPO(MAML, ModelBased):
+    """Model-Based Meta-Policy Optimization: MAML whose tasks are the members of an ensemble."""
+
+    usual_steps = 50_000
+
+    sampler: Rollouts = setting(  # type: ignore[assignment]
+        Rollouts(num_envs=5, steps=200), "Collects real steps, each copy with one task's policy."
+    )
+    model: Ensemble = setting(_MODEL, "Each of its elites is a task.")
+    model_sampler: ModelRollouts = setting(ModelRollouts(10, 100), "Plays a task's round.")
+    starts: Dataset = setting(EpisodeStarts(), "The real states that those episodes begin in.")
+    network: Network = setting(MLP((32, 32)), "Maps features to the action distribution.")
+    inner_learning_rate: float = setting(1e-3, "The size of an adaptation step.", above=0)
+    meta_steps: int = setting(
+        20, "MAML's steps after each real rollout.", at_least=1, at_most=10**4
+    )
+    warmup_steps: int = setting(1_000, "Steps of uniform actions before learning.", at_least=100)
+    extra_step_scale: float = fixed(1.0)
+
+    @property
+    def tasks(self) -> int:
+        return self.model.elite_count
+
+    def init(self, key: tf.Tensor) -> Tree:
+        policy_key, model_key = random.split(key)
+        state = super().init(policy_key)
+        adapted = trees.tile(state["params"]["policy"], self.tasks)
+        return {**state, "adapted": adapted, "model": self.dynamics.init(model_key)}
+
+    def schedule(self) -> list[Phase]:
+        policies = UniformPolicy(self.spaces.action), _Adapted(self, self.sampler.num_envs)
+        warmup, collect = (Collect(self.sampler, self.starts, policy) for policy in policies)
+        imagine = Imagine(self.starts, self.tasks * self.model_sampler.paths, into=self.buffer)
+        meta_step: list[Imagine | Update] = [imagine, Update(self.buffer)]
+        learning = Phase([collect, *meta_step * self.meta_steps])
+        return self.with_model(Phase([warmup], until=Steps(self.warmup_steps)), learning)
+
+    def imagine(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Feed, Feed]:
+        """The rounds before and after each adaptation step, as a meta sampler gives them."""
+        policy, episodes = PerTask(self, self.tasks), self.model_sampler.paths
+        params, rounds = trees.tile(state["params"], self.tasks), []
+        elite = tf.range(self.tasks * episodes) // episodes
+
+        def act(observation: Tree, key: tf.Tensor) -> tuple[tf.Tensor, Feed]:
+            noise = self.noise_spec().draw(key, self.tasks * episodes)
+            action, _, extras = policy.act(params, observation, (), noise)
+            return action, extras
+
+        for index, round_key in enumerate(random.split(key, self.inner_steps + 1)):
+            steps, outputs = self.model_sampler.rollout(
+                self.dynamics, state["model"], act, feed, round_key, elite
+            )
+            rounds.append(trees.split_axis(trees.swap_axes(steps), self.tasks, episodes))
+            if index < self.inner_steps:
+                params = self.adapt(params, {**rounds[-1], "round": index})
+        imagined_return = tf.reduce_mean(tf.reduce_sum(rounds[-1]["reward"], axis=-1))
+        return trees.stack(rounds), {**outputs, "model_return": imagined_return}
+
+    def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        learnt, outputs = super().optimize_policy(state, feed, key)
+        params = trees.tile(state["params"], self.tasks)
+        for paths in self.process_rounds(feed)[:-1]:
+            params, _ = self.inner_step(params, paths)
+        return {**state, **learnt, "adapted": params["policy"]}, outputs
+
+
+@dataclasses.dataclass(frozen=True)
+class _Adapted(PerTask):
+    """The copies of the real environment take the last meta step's adapted policies in turn."""
+
+    def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
+        count = tf.nest.flatten(state["adapted"])[0].shape[0]
+        return {"policy": trees.take(state["adapted"], tf.range(self.tasks) % count)}

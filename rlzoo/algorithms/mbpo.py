@@ -1,0 +1,61 @@
+"""Model-Based Policy Optimization (Janner et al. 2019)."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from rlzoo.algorithms.sac import SAC
+from rlzoo.buffers import Dataset
+from rlzoo.component import setting
+from rlzoo.dynamics import Ensemble, ModelRollouts
+from rlzoo.feed import Feed
+from rlzoo.maths import random
+from rlzoo.maths.trees import Tree
+from rlzoo.model_based import ModelBased
+from rlzoo.networks import MLP, Network
+from rlzoo.registry import register
+from rlzoo.schedule import Imagine, Phase, Update
+
+_NETWORK = MLP((128, 128), "relu", "fan_in")
+
+
+@register("mbpo")
+@dataclasses.dataclass(frozen=True)
+class MBPO(SAC, ModelBased):
+    """Model-Based Policy Optimization: SAC, mostly on short paths that branch off real states."""
+
+    usual_steps = 10_000
+
+    model: Ensemble = setting(Ensemble(members=7, elites=5), "Predicts what follows an action.")
+    model_sampler: ModelRollouts = setting(ModelRollouts(), "Imagines paths after each fit.")
+    model_buffer: Dataset = setting(Dataset(40_000), "Keeps the latest of their steps.")
+    real_share: float = setting(0.05, "Of a batch. The rest is imagined.", at_least=0, at_most=1)
+    actor_network: Network = setting(_NETWORK, "Maps features to the action distribution.")
+    critic_network: Network = setting(_NETWORK, "Each of the critics.")
+    batch_size: int = setting(128, "Transitions in one update.", at_least=1, at_most=2**20)
+    updates_per_step: float = setting(10.0, "Updates for each real step.", above=0, at_most=10_000)
+    warmup_steps: int = setting(500, "Steps of uniform actions before learning.", at_least=100)
+
+    def init(self, key: tf.Tensor) -> Tree:
+        sac_key, model_key = random.split(key)
+        return {**super().init(sac_key), "model": self.dynamics.init(model_key)}
+
+    def schedule(self) -> list[Phase]:
+        paths = self.model_sampler.paths
+        imagine = Imagine(self.dataset, paths, into=self.model_buffer, every=self.fit_every)
+        warmup, learning = super().schedule()
+        return self.with_model(warmup, learning, imagine)
+
+    def updates(self) -> list[Update]:
+        real = int(self.real_share * self.batch_size)
+        sources, sizes = [self.buffer, self.model_buffer], [real, self.batch_size - real]
+        return [Update(sources, sizes, per_step=self.updates_per_step)]
+
+    def imagine(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Feed, Feed]:
+        params = self.policy_params(state, feed["progress"])
+
+        def act(observation: Tree, key: tf.Tensor) -> tuple[tf.Tensor, Feed]:
+            noise = self.noise_spec().draw(key, self.model_sampler.paths)
+            return self.act(params, observation, (), noise)[0], {}
+
+        return self.model_sampler.rollout(self.dynamics, state["model"], act, feed, key)

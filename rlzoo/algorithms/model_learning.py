@@ -1,0 +1,251 @@
+"""Discrete state abstraction by variational inference (Biza et al. 2020), and planning in it."""
+
+import dataclasses
+from typing import Any, Literal
+
+import tensorflow as tf
+
+from rlzoo.abstraction import model
+from rlzoo.abstraction.arrays import require_size
+from rlzoo.abstraction.evaluation import AbstractionEvaluator
+from rlzoo.abstraction.prior import Prior
+from rlzoo.algorithms.dqn import DQN
+from rlzoo.buffers import Buffer, Dataset, Replay
+from rlzoo.component import setting
+from rlzoo.evaluation import Evaluator, Trial
+from rlzoo.feed import Feed, FeedSpec, dataset_spec
+from rlzoo.maths import gradients, holdout, random
+from rlzoo.maths.annealing import Annealed
+from rlzoo.maths.distributions import Gaussian, choose
+from rlzoo.maths.trees import Tree
+from rlzoo.networks import MLP, Network
+from rlzoo.registry import register
+from rlzoo.samplers.sampler import World
+from rlzoo.schedule import Collect, Phase, Share, Update, Updates
+from rlzoo.spaces import Spaces
+
+_READOUT = MLP((), initializer="glorot")
+_UPDATES_IN_A_CALL = 100
+
+
+@register("model-learning")
+@dataclasses.dataclass(frozen=True)
+class ModelLearning(DQN):
+    """Learns a few abstract states from a DQN teacher's values, and acts by planning among them.
+
+    The fields that it has from DQN are the teacher's, whose schedules span its own phase.
+    """
+
+    usual_steps = 60_000
+
+    gamma: float = setting(0.9, "Discount factor.", at_least=0, below=1)
+    buffer: Buffer = setting(Replay(100_000), "The teacher's experience.")
+    epsilon: Annealed = setting({0.0: 1.0, 0.5: 0.3}, "The teacher's.", at_least=0, at_most=1)
+    teacher_share: float = setting(0.6, "Of the steps. The rest collect data.", above=0, below=1)
+    data_epsilon: float = setting(0.5, "The teacher's epsilon for that.", at_least=0, at_most=1)
+    dataset: Dataset = setting(Dataset(100_000), "Keeps the data.")
+    holdout: float = setting(0.2, "The share of it held out.", at_least=0.01, at_most=0.5)
+    states: int = setting(64, "Abstract states, of which some go unused.", at_least=1)
+    prior: Literal["hmm", "gmm"] = setting("hmm", "An HMM also fits how states follow each other.")
+    encoder_network: Network = setting(MLP((128, 128), "relu", "glorot"), "Maps features to z.")
+    latent_size: int = setting(32, "Of z.", at_least=1, at_most=4_096)
+    entropy_weight: float = setting(1e-3, "The paper's beta 1.", at_least=0)
+    prior_weight: float = setting(1e-3, "The paper's beta 2.", at_least=0)
+    weight_decay: float = setting(1e-4, "Weight of half the kernels' squares.", at_least=0)
+    encoder_learning_rate: float = setting(1e-3, "Adam's step size.", at_least=0)
+    prior_learning_rate: float = setting(1e-2, "Adam's step size.", at_least=0)
+    encoder_batch_size: int = setting(100, "Transitions in an update.", at_least=1, at_most=2**20)
+    encoder_updates: int = setting(10_000, "Of encoder and prior, in hundreds.", at_least=1)
+    refinement_updates: int = setting(2_000, "Of the prior alone, with its weights.", at_least=0)
+    model_loss: model.Loss = setting("likelihood", "Fits the abstract rewards and transitions.")
+
+    @property
+    def mixture(self) -> Prior:
+        return Prior(self.states, self.latent_size, self.actions if self.prior == "hmm" else None)
+
+    def with_spaces(self, spaces: Spaces) -> Any:
+        fitted = super().with_spaces(spaces)
+        require_size(self.states, fitted.actions)
+        return fitted
+
+    def init(self, key: tf.Tensor) -> Tree:
+        teacher_key, encoder_key, readout_key, prior_key = random.split(key, 4)
+        encoder = {
+            "z": self.encoder_network.init(encoder_key, self.features.size, 2 * self.latent_size),
+            "q": _READOUT.init(readout_key, self.latent_size, self.actions),
+        }
+        prior = self.mixture.init(prior_key)
+        return {
+            **super().init(teacher_key),
+            "labels": {"mean": tf.zeros([1]), "deviation": tf.ones([1])},
+            "encoder": encoder,
+            "prior": prior,
+            "encoder_adam": gradients.init_adam(encoder),
+            "prior_adam": gradients.init_adam(prior),
+            "plan": tf.zeros([self.states, self.actions]),
+        }
+
+    def schedule(self) -> list[Phase]:
+        def on_data(method: str, updates: int = 1) -> Phase:
+            repeats = min(updates, _UPDATES_IN_A_CALL)
+            return Phase([Update(self.dataset, method=method, repeats=repeats)], Updates(updates))
+
+        warmup, learning = super().schedule()
+        collect, *updates = learning.stages
+        assert isinstance(collect, Collect)
+        teaching = [dataclasses.replace(collect, policy=_Teacher(self)), *updates]
+        return [
+            warmup,
+            Phase(teaching, until=Share(self.teacher_share)),
+            Phase([Collect(self.sampler, self.dataset, _Teacher(self, self.data_epsilon))]),
+            on_data("measure_labels"),
+            on_data("optimize_policy", self.encoder_updates),
+            *(
+                [on_data("refine_prior", self.refinement_updates)]
+                if self.refinement_updates
+                else []
+            ),
+            on_data("make_plan"),
+        ]
+
+    def updates(self) -> list[Update]:
+        copy, learn = super().updates()
+        return [copy, dataclasses.replace(learn, method="teach", feed_spec=super().feed_spec())]
+
+    def feed_spec(self) -> FeedSpec:
+        return dataset_spec(self.spaces)
+
+    def teach(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        progress = feed["progress"] / self.teacher_share
+        return super().optimize_policy(state, {**feed, "progress": progress}, key)
+
+    def measure_labels(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        """The teacher's values are standardised, so that the losses' weights suit any rewards."""
+
+        def values(steps: Feed) -> tf.Tensor:
+            q = self.q(state["params"], self.encode(state, steps)[0])
+            return choose(q, steps["action"])[:, None]
+
+        return {**state, "labels": holdout.split(feed, self.holdout)[0].moments(values)}, {}
+
+    def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        """One step each of the encoder and of the prior, whose states stay equally likely."""
+        batch, encoder = self.minibatch(state, feed, key), state["encoder"]
+        gradient, outputs = gradients.gradient(
+            lambda encoder: self.encoder_loss(encoder, state["prior"], batch), encoder
+        )
+        encoder, adam = gradients.adam(
+            encoder, gradient, state["encoder_adam"], self.encoder_learning_rate
+        )
+        state, prior_outputs = self.move_prior(state, batch, with_weights=False)
+        return {**state, "encoder": encoder, "encoder_adam": adam}, {**outputs, **prior_outputs}
+
+    def refine_prior(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        return self.move_prior(state, self.minibatch(state, feed, key), with_weights=True)
+
+    def make_plan(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        params = self.policy_params(state, feed["progress"])
+
+        def abstract(steps: Feed) -> Feed:
+            p, next_p = (self.assign(params, steps[k]) for k in ("observation", "next_observation"))
+            return {**steps, "p": p, "next_p": next_p}
+
+        training, held_out = holdout.split(feed, self.holdout)
+        means = training.mean(lambda x, weights: model.totals(abstract(x), weights, self.actions))
+        fitted = model.fit(
+            means, self.model_loss, model.LEAST_MASS / tf.cast(training.count, tf.float32)
+        )
+        errors = held_out.mean(lambda x, weights: model.errors(fitted, abstract(x), weights))
+        return {**state, "plan": tf.cast(model.plan(fitted, self.gamma), tf.float32)}, errors
+
+    def minibatch(self, state: Tree, feed: Feed, key: tf.Tensor) -> Feed:
+        rows, _ = holdout.split(feed, self.holdout)
+        step, size = tf.cast(state["prior_adam"]["count"], tf.int32), self.encoder_batch_size
+        # One key for all steps, so that an epoch's batches make up one order.
+        steps = rows.take(rows.minibatch(random.make_key("epochs"), step, size))
+        features, next_features = self.encode(state, steps)
+        labels = self.q(state["params"], features) - state["labels"]["mean"]
+        return {
+            **steps,
+            "features": features,
+            "next_features": next_features,
+            "labels": labels / state["labels"]["deviation"],
+            "noise": random.normal(key, [2, size, self.latent_size]),
+        }
+
+    def encoding(self, encoder: Tree, features: tf.Tensor) -> Gaussian:
+        mean, raw = tf.split(self.encoder_network.apply(encoder["z"], features), 2, axis=-1)
+        return Gaussian(mean, tf.math.log(tf.nn.softplus(raw) + 1e-4))
+
+    def prior_log_prob(self, encoder: Tree, prior: Tree, batch: Feed, z: tf.Tensor) -> tf.Tensor:
+        next_z = self.encoding(encoder, batch["next_features"]).sample(batch["noise"][1])
+        log_prob = self.mixture.log_prob(prior, z, batch["action"], next_z, batch["terminated"])
+        return tf.reduce_mean(log_prob)
+
+    def encoder_loss(self, encoder: Tree, prior: Tree, batch: Feed) -> tuple[tf.Tensor, Feed]:
+        encoding = self.encoding(encoder, batch["features"])
+        z, entropy = encoding.sample(batch["noise"][0]), tf.reduce_mean(encoding.entropy())
+        q_loss = 0.5 * tf.reduce_mean(tf.square(_READOUT.apply(encoder["q"], z) - batch["labels"]))
+        kernels = [leaf for leaf in tf.nest.flatten(encoder) if leaf.shape.rank > 1]
+        loss = q_loss + self.weight_decay * tf.add_n(list(map(tf.nn.l2_loss, kernels)))
+        loss -= self.entropy_weight * entropy
+        loss -= self.prior_weight * self.prior_log_prob(encoder, prior, batch, z)
+        return loss, {"q_loss": q_loss, "encoder_entropy": entropy}
+
+    def move_prior(self, state: Tree, batch: Feed, with_weights: bool) -> tuple[Tree, Feed]:
+        z = self.encoding(state["encoder"], batch["features"]).sample(batch["noise"][0])
+
+        def loss(prior: Tree) -> tuple[tf.Tensor, Feed]:
+            log_prob = self.prior_log_prob(state["encoder"], prior, batch, z)
+            return -log_prob, {"prior_log_prob": log_prob}
+
+        gradient, outputs = gradients.gradient(loss, state["prior"])
+        gradient["weight_logits"] *= float(with_weights)
+        prior, adam = gradients.adam(
+            state["prior"], gradient, state["prior_adam"], self.prior_learning_rate
+        )
+        return {**state, "prior": prior, "prior_adam": adam}, outputs
+
+    def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
+        return {
+            "encoder": {"z": state["encoder"]["z"]},
+            "prior": {k: x for k, x in state["prior"].items() if k != "transition_logits"},
+            "plan": state["plan"],
+            "normalizer": self.features.normalizer(state["observations"]),
+        }
+
+    def assign(self, params: Tree, observation: Tree) -> tf.Tensor:
+        """p(k | s), from the encoding's mean."""
+        z = self.encoding(params["encoder"], self.features(observation, params["normalizer"])).mean
+        return self.mixture.posterior(params["prior"], z)
+
+    def act(
+        self, params: Tree, observation: Tree, carry: Tree, noise: Tree
+    ) -> tuple[Tree, Tree, Feed]:
+        q = tf.matmul(self.assign(params, observation), params["plan"])
+        return self.epsilon_greedy(q, self.data_epsilon, noise), carry, {}
+
+    def evaluator(self, world: World, params: Tree, trial: Trial) -> Evaluator:
+        episodes, env = super().evaluator(world, params, trial), world.make_python_env()
+        return AbstractionEvaluator(episodes, env, self.spaces, trial, self.assign, params)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Teacher:
+    """The policy of DQN, with its own epsilon or a given one."""
+
+    learner: ModelLearning
+    epsilon: float | None = None
+
+    def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
+        params = DQN.policy_params(self.learner, state, progress / self.learner.teacher_share)
+        return params if self.epsilon is None else {**params, "epsilon": tf.constant(self.epsilon)}
+
+    def noise_spec(self) -> Tree:
+        return self.learner.noise_spec()
+
+    def initial_carry(self) -> Tree:
+        return ()
+
+    def act(self, *arguments: Any, **named: Any) -> tuple[Tree, Tree, Feed]:
+        return DQN.act(self.learner, *arguments, **named)

@@ -1,0 +1,67 @@
+"""Single transitions with no order among them: what models learn from, and what they imagine."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from rlzoo.buffers.buffer import Buffer
+from rlzoo.component import setting
+from rlzoo.feed import Feed, FeedSpec
+from rlzoo.maths import random, trees
+from rlzoo.maths.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset(Buffer):
+    """A ring of the latest transitions, without those that a rollout marks as not `valid`.
+
+    It gives uniform batches, or with no batch size all its rows, of which the first `count` are
+    filled. A transition keeps its row for as long as it is held.
+    """
+
+    capacity: int = setting(1_000_000, "Transitions.", at_least=1, at_most=10**9)
+
+    def init(self, spec: FeedSpec) -> Tree:
+        def empty(leaf: tf.TensorSpec) -> tf.Tensor:
+            # The last row is spare: shapes are fixed, so what is left out must go somewhere.
+            return tf.zeros(tf.constant([self.capacity + 1, *leaf.shape[2:]], tf.int64), leaf.dtype)
+
+        return {"rows": tf.nest.map_structure(empty, spec), "written": tf.zeros([], tf.int64)}
+
+    def kept(self, rollout: Feed) -> tf.Tensor:
+        return rollout["valid"] if "valid" in rollout else tf.ones_like(rollout["terminated"])
+
+    def add(self, storage: Tree, rollout: Feed) -> Tree:
+        kept, new = trees.merge_axes((self.kept(rollout), rollout))
+        so_far = tf.cumsum(tf.cast(kept, tf.int64))
+        kept &= so_far > so_far[-1] - self.capacity
+        rows = tf.where(kept, (storage["written"] + so_far - 1) % self.capacity, self.capacity)
+        new = trees.select(kept, new, tf.nest.map_structure(tf.zeros_like, new))
+        written = tf.nest.map_structure(
+            lambda ring, x: tf.tensor_scatter_nd_update(ring, rows[:, None], x),
+            storage["rows"],
+            new,
+        )
+        return {"rows": written, "written": storage["written"] + so_far[-1]}
+
+    def sample(
+        self, storage: Tree, key: tf.Tensor, *, size: int | None, gamma: float, progress: tf.Tensor
+    ) -> Feed:
+        count = tf.cast(tf.minimum(storage["written"], self.capacity), tf.int32)
+        if size is None:
+            return {**storage["rows"], "count": count}
+        return {
+            **trees.take(storage["rows"], random.integers(key, [size], tf.maximum(count, 1))),
+            "discount": tf.fill([size], float(gamma)),
+            "weight": tf.fill([size], tf.cast(count > 0, tf.float32)),
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class EpisodeStarts(Dataset):
+    """A dataset of only the first transition of each episode."""
+
+    capacity: int = setting(10_000, "Transitions.", at_least=1, at_most=10**9)
+
+    def kept(self, rollout: Feed) -> tf.Tensor:
+        return super().kept(rollout) & rollout["first"]

@@ -1,0 +1,161 @@
+"""An ensemble as a model of one environment: from an observation and an action to what follows."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium.spaces import Box
+
+from rlzoo.dynamics.ensemble import Ensemble
+from rlzoo.errors import UsageError
+from rlzoo.feed import Feed
+from rlzoo.maths import holdout, random, trees
+from rlzoo.maths.trees import Tree
+from rlzoo.networks import Features, Relaxation
+from rlzoo.spaces import Spaces, structure
+
+# A prediction is held within this many deviations of the real data's mean.
+_REACH = 100.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Dynamics:
+    """Its state is the ensemble's. `elite` gives for each row the rank of the one that predicts."""
+
+    ensemble: Ensemble
+    spaces: Spaces
+
+    def __post_init__(self) -> None:
+        for path, part in trees.with_paths(
+            structure(self.spaces.observation), "observation"
+        ).items():
+            if not isinstance(part, Box) or part.dtype == np.uint8:
+                raise UsageError(
+                    f"A dynamics model predicts real numbers, and the space of '{path}' is {part}. "
+                    "It takes Boxes that are not images, and Dict and Tuple of them."
+                )
+
+    @property
+    def size(self) -> int:
+        return Features(self.spaces.observation).size
+
+    def init(self, key: tf.Tensor) -> Tree:
+        inputs = self.size + Relaxation(self.spaces.action).size
+        targets = self.size + (self.ensemble.reward is None)
+        return self.ensemble.init(key, inputs, targets, int(self.ensemble.terminated is None))
+
+    def fit(self, state: Tree, data: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        """Learns from all of a `Dataset`."""
+        training, held_out = holdout.split(data, self.ensemble.holdout)
+        return self.ensemble.fit(state, training, held_out, self.examples, key)
+
+    def examples(self, steps: Feed) -> Feed:
+        targets = self._flat(steps["next_observation"]) - self._flat(steps["observation"])
+        if self.ensemble.reward is None:
+            targets = tf.concat([targets, steps["reward"][:, None]], axis=-1)
+        ends = tf.cast(steps["terminated"], tf.float32)[:, None]
+        return {
+            "inputs": self._inputs(steps["observation"], steps["action"]),
+            "targets": targets,
+            "ends": ends if self.ensemble.terminated is None else ends[:, :0],
+        }
+
+    def step(
+        self, state: Tree, observation: Tree, action: tf.Tensor, elite: tf.Tensor, key: tf.Tensor
+    ) -> Feed:
+        """`next_observation`, `reward` and `terminated`, and whether they are `finite`."""
+        ensemble, size = self.ensemble, self.size
+        predicted = ensemble.predict(state, self._inputs(observation, action), elite)
+        drawn = predicted["mean"]
+        if ensemble.gaussian:
+            drawn += predicted["deviation"] * random.normal(key, drawn.shape)
+        finite = tf.reduce_all(tf.math.is_finite(drawn), axis=-1)
+        drawn = _within_reach(drawn, state["targets"])
+        after = tf.clip_by_value(self._flat(observation) + drawn[:, :size], *self._bounds())
+        if ensemble.terminated is None:
+            terminated = predicted["ends"][:, 0] > 0
+        else:
+            terminated = self._known("terminated", observation, action, self._shaped(after))
+        seen = tf.nest.map_structure(lambda x: x[:size], state["inputs"])
+        after = self._shaped(_within_reach(after, seen))
+        if ensemble.reward is None:
+            reward = drawn[:, size]
+        else:
+            reward = self._known("reward", observation, action, after)
+        finite &= tf.math.is_finite(reward)
+        return {
+            "next_observation": after,
+            "reward": reward,
+            "terminated": terminated,
+            "finite": finite,
+        }
+
+    def retrace(
+        self, state: Tree, steps: Feed, action: tf.Tensor, elite: tf.Tensor
+    ) -> tuple[Tree, tf.Tensor]:
+        """The real next observations and rewards, with the model's derivatives in `action`.
+
+        `action` equals the steps' own in value. The noise that explains what really followed is
+        inferred, and held constant.
+        """
+        predicted = self.ensemble.predict(state, self._inputs(steps["observation"], action), elite)
+        real, drawn = self.examples(steps)["targets"], predicted["mean"]
+        if self.ensemble.gaussian:
+            noise = tf.stop_gradient((real - drawn) / predicted["deviation"])
+            drawn += predicted["deviation"] * noise
+        slope = drawn - tf.stop_gradient(drawn)
+        after = self._shaped(self._flat(steps["next_observation"]) + slope[:, : self.size])
+        if self.ensemble.reward is None:
+            return after, steps["reward"] + slope[:, self.size]
+        return after, self._known("reward", steps["observation"], action, after)
+
+    def _inputs(self, observation: Tree, action: tf.Tensor) -> tf.Tensor:
+        # There and back clips the action as the environment got it.
+        action = self.spaces.from_environment(self.spaces.to_environment(action))
+        return tf.concat(
+            [self._flat(observation), Relaxation(self.spaces.action).encode(action)], -1
+        )
+
+    def _flat(self, observation: Tree) -> tf.Tensor:
+        return Features(self.spaces.observation)(observation)
+
+    def _shaped(self, flat: tf.Tensor) -> Tree:
+        specs = tf.nest.flatten(self.spaces.observation_spec)
+        parts = tf.split(flat, [math.prod(spec.shape) for spec in specs], axis=-1)
+        leaves = [tf.reshape(x, [-1, *spec.shape]) for x, spec in zip(parts, specs, strict=True)]
+        return tf.nest.pack_sequence_as(self.spaces.observation_spec, leaves)
+
+    def _bounds(self) -> list[np.ndarray]:
+        boxes, largest = (
+            tf.nest.flatten(structure(self.spaces.observation)),
+            np.finfo(np.float32).max,
+        )
+        sides = (
+            np.concatenate([getattr(b, side).ravel() for b in boxes]) for side in ("low", "high")
+        )
+        return [np.clip(side.astype(float), -largest, largest).astype(np.float32) for side in sides]
+
+    def _known(self, field: str, observation: Tree, action: tf.Tensor, after: Tree) -> Any:
+        arguments, rows = (observation, self.spaces.to_environment(action), after), action.shape[0]
+        subject = f"Ensemble.{field}(observation, action, next_observation)"
+        try:
+            result = tf.convert_to_tensor(getattr(self.ensemble, field)(*arguments))
+        except (TypeError, ValueError, NotImplementedError, AttributeError, LookupError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise UsageError(
+                f"{subject} must work on batches of tensors, with TensorFlow's operations. It "
+                f"raised {type(error).__name__}: {cause}"
+            ) from error
+        if result.shape != [rows]:
+            raise UsageError(
+                f"{subject} must give one value for each row, of shape ({rows},), and not "
+                f"{tuple(result.shape)}."
+            )
+        return tf.cast(result, tf.float32 if field == "reward" else tf.bool)
+
+
+def _within_reach(x: tf.Tensor, moments: Tree) -> tf.Tensor:
+    reach = _REACH * moments["deviation"]
+    return tf.clip_by_value(x, moments["mean"] - reach, moments["mean"] + reach)
