@@ -29,7 +29,7 @@ class Experiment(Component):
     seed: int = setting(0, "Fixes every random number of the run.", at_least=0)
     total_steps: int | None = setting(
         None,
-        "Environment steps to train for. None is 200,000, or 2 million for a meta-learner.",
+        "Environment steps to train for. None is the algorithm's usual number.",
         at_least=1,
         at_most=10**15,
     )

@@ -24,6 +24,7 @@ def describe(name: str) -> str:
             f"Observations: {simple}, and Dict and Tuple of them",
             f"Actions: {', '.join(space.__name__ for space in kind.action_spaces)}",
             f"Agents: {'several' if kind.multi_agent else 'one'}",
+            f"Usual steps: {kind.usual_steps:,}",
             "",
         ]
     defaults = {name: default_of(field) for name, field in kind.settings().items()}
