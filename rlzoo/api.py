@@ -200,8 +200,9 @@ def replan(
     with _without_environment(run_dir, "last") as (_, algorithm, params):
         if not isinstance(algorithm, ModelLearning):
             raise UsageError(f"{algorithm.gin_name()} has no plan. replan takes model-learning.")
-    slots = Checkpoints(RunFolder(run_dir).checkpoints).load_tensors().values()
-    (dataset,) = (slot for slot in slots if isinstance(slot, dict) and "rows" in slot)
+    slots = Checkpoints(RunFolder(run_dir).checkpoints).load_tensors()
+    # Its schedule fills the dataset last of all buffers.
+    dataset = slots[max(name for name in slots if name.startswith("buffer"))]
     params = replanned(algorithm, params, dataset, reward, terminated, goal)
     return TrainedPolicy(algorithm, algorithm.spaces, params)
 

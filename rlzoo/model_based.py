@@ -31,7 +31,7 @@ class ModelBased(Algorithm):
 
     def with_spaces(self, spaces: Spaces) -> Any:
         fitted = super().with_spaces(spaces)
-        Dynamics(self.model, spaces)
+        fitted.dynamics.check_functions()
         return fitted
 
     def fit_model(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:

@@ -29,7 +29,7 @@ def replanned(
         raise UsageError("Give either a reward function, or observations of the goal.")
     count = min(int(dataset["written"]), algorithm.dataset.capacity)
     if not count:
-        raise UsageError("The run has collected no data yet. Resume it first.")
+        raise UsageError("The run has collected no data. Resume it, or give it more steps.")
     rows = tf.nest.map_structure(lambda leaf: leaf[:count], dataset["rows"])
     p, next_p = (_assigned(algorithm, params, rows[k]) for k in ("observation", "next_observation"))
     action = algorithm.spaces.to_environment(tf.constant(rows["action"])).numpy()
@@ -75,6 +75,8 @@ def _goal_states(algorithm: ModelLearning, params: Tree, goal: Any) -> np.ndarra
 
 
 def _labels(name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> np.ndarray:
+    if not callable(function):
+        raise UsageError(f"{name} must be a function. Observations are passed as goal=[...].")
     values, count = np.asarray(function(*arguments), np.float32), len(arguments[1])
     if values.shape != (count,) or not np.isfinite(values).all():
         raise UsageError(

@@ -189,8 +189,13 @@ class Supervisor:
         for key in self._experiment.log_info:
             if f"info/{key}" not in result.metrics:
                 _log.warning(f"train.log_info names '{key}', which no step's info held.")
-        if not self._trainer.position.phase_updates[-1]:
-            _log.warning("The run ended before its learning began. Is it all warm-up?")
+        if self._trainer.starved_phases or not self._trainer.position.phase_updates[-1]:
+            numbers = ", ".join(map(str, self._trainer.starved_phases))
+            which = f"No step was left for phase {numbers} of its schedule. " if numbers else ""
+            _log.warning(
+                f"The run ended before its learning began. {which}Is it all warm-up? Raise the "
+                "total, or lower warmup_steps."
+            )
         summary = {"step": self._step, "seconds": round(self._logs.seconds, 2), "best": self._best}
         self._folder.write_summary({**summary, "metrics": result.metrics})
         _log.info(

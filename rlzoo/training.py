@@ -58,6 +58,12 @@ class Trainer:
         updates = f"{self.position.phase_updates[index]:,} of {phase.until.count:,}"
         return f"phase {index + 1} of {len(self._phases)}, update {updates}"
 
+    @property
+    def starved_phases(self) -> list[int]:
+        """The numbers, from 1, of phases after the first that were to take steps and took none."""
+        steps = enumerate(zip(self._phases, self.position.phase_steps, strict=True), 1)
+        return [number for number, (phase, n) in steps if number > 1 and phase.collects and not n]
+
     def iterate(self) -> Iteration:
         """Runs the stages of the current phase once."""
         position, phase = self.position, self._current_phase()

@@ -183,6 +183,14 @@ def test_each_optimiser_moves_its_own_variables():
     refined = algorithm.refine_prior(state, feed, KEY)[0]
     assert moved(state, refined) == {"prior", "prior_adam"}
     assert moved(state["prior"], refined["prior"]) == {"means", "log_variances", "weight_logits"}
+    anew = algorithm.optimize_policy(algorithm.start_abstraction(refined, feed, KEY)[0], feed, KEY)
+    assert not anew[0]["prior"]["weight_logits"].numpy().any()
+
+
+def test_a_run_too_short_for_a_phase_says_so(caplog):
+    short = dataclasses.replace(TINY, encoder_updates=1, refinement_updates=0)
+    rlzoo.train(algorithm=short, env=counter(), total_steps=96, eval_every=0, compile=False)
+    assert "No step was left for phase 2" in caplog.text
 
 
 def test_the_encoders_gradient_matches_finite_differences_with_the_next_density_held():

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import KEY, assert_gradient
 
 from rlzoo import Spaces
-from rlzoo.buffers import Dataset, EpisodeStarts
+from rlzoo.buffers import Dataset, EpisodeStarts, RecentRollouts
 from rlzoo.dynamics import (
     Dynamics,
     Ensemble,
@@ -30,11 +30,13 @@ LINE = Spaces(Box(-np.inf, np.inf, (1,)), Box(-1, 1, (1,)))
 
 def linear(shifts, spaces=LINE, slope=0.0, **settings):
     """A model whose member i predicts s' = s + shifts[i] + slope * a, reward 1 and no end."""
-    dynamics = Dynamics(Ensemble(len(shifts), gaussian=False, network=MLP(()), **settings), spaces)
+    dynamics = Dynamics(
+        Ensemble(members=len(shifts), gaussian=False, network=MLP(()), **settings), spaces
+    )
     state, size = dynamics.init(KEY), dynamics.size
     kernel, bias = (np.zeros(state["weights"][0][k].shape, np.float32) for k in ("kernel", "bias"))
     kernel[:, size, 0], bias[:, 0] = slope, shifts
-    bias[:, size:] = [1.0] * ("reward" not in settings) + [-9.0] * ("terminated" not in settings)
+    bias[:, size:] = 1.0
     return dynamics, {
         **state,
         "weights": [{"kernel": tf.constant(kernel), "bias": tf.constant(bias)}],
@@ -115,16 +117,14 @@ def test_the_held_out_rows_do_not_fall_into_step_with_episodes():
 
 
 def test_epochs_differ_in_their_batches_and_members_in_their_data_and_weights():
-    ensemble, rows = (
-        Ensemble(2, batch_size=25, network=MLP((3,))),
-        holdout.Rows((), tf.constant(100)),
-    )
-    epochs = np.array([ensemble.draw(rows, KEY, tf.constant(step)) for step in range(8)])
+    ensemble = Ensemble(members=2, batch_size=25, network=MLP((3,)))
+    rows = holdout.Rows((), tf.constant(100))
+    epochs = np.array([ensemble.draw(rows, 2, KEY, tf.constant(step)) for step in range(8)])
     first, second = epochs[:4, 0], epochs[4:, 0]
     assert not any(sorted(a) == sorted(b) for a in first for b in second)
     assert sorted(first.ravel()) == sorted(second.ravel())
     assert 50 < len(set(first.ravel())) < 80 and set(first.ravel()) != set(epochs[:4, 1].ravel())
-    kernel = ensemble.init(KEY, 2, 1, 0)["weights"][0]["kernel"]
+    kernel = ensemble.init(KEY, 2, 1)["weights"][0]["kernel"]
     assert not np.allclose(kernel[0], kernel[1])
 
 
@@ -137,7 +137,7 @@ def test_moments_cover_the_filled_rows_and_spare_a_constant_column():
 
 def test_a_gaussian_ensemble_learns_mean_deviation_reward_and_termination_far_from_zero():
     settings = {"network": MLP((32,), "silu", "glorot"), "learning_rate": 3e-3, "patience": 20}
-    dynamics = Dynamics(Ensemble(3, 2, max_epochs=60, **settings), LINE)
+    dynamics = Dynamics(Ensemble(members=3, elites=2, max_epochs=60, **settings), LINE)
     state, outputs = fit(dynamics, dynamics.init(KEY), noisy_steps(3000, capacity=4000))
     assert outputs["model_error"] < 0.06
     s, elite = tf.fill([4000, 1], 100.0), tf.range(4000) % 2
@@ -147,7 +147,7 @@ def test_a_gaussian_ensemble_learns_mean_deviation_reward_and_termination_far_fr
         assert_allclose(np.mean(drawn["next_observation"]), 100 + 0.1 * a, atol=0.004)
         assert_allclose(np.std(drawn["next_observation"]), 0.02, rtol=0.15)
         assert_allclose(np.mean(drawn["reward"]), 3 * a, atol=0.05)
-        assert np.all(drawn["terminated"] == (a > 0.5))
+        assert np.mean(drawn["terminated"] == (a > 0.5)) > 0.98
 
     def sampled(action):
         return dynamics.step(state, s, action, elite, KEY)["next_observation"]
@@ -167,6 +167,34 @@ def test_a_gaussian_ensemble_learns_mean_deviation_reward_and_termination_far_fr
     assert_allclose(np.mean(slopes[0]), 0.1, atol=0.02)
 
 
+def test_a_rare_termination_is_learnt_from_where_a_step_arrives():
+    spaces, actions, before, after, reward, ended = played("InvertedPendulum-v5", 1500, scale=0.05)
+    data = {"observation": before, "action": actions, "next_observation": after, "reward": reward}
+    dynamics = Dynamics(Ensemble(members=1, network=MLP((32, 32), "silu", "glorot")), spaces)
+    data |= {"terminated": ended > 0, "count": tf.constant(1000)}
+    state, _ = fit(dynamics, dynamics.init(KEY), data)
+    imagined = dynamics.step(state, before, actions, tf.zeros([1500], tf.int32), KEY)["terminated"]
+    imagined, ended = imagined.numpy()[1000:], ended.numpy()[1000:] > 0
+    assert ended.mean() < 0.06 and imagined[ended].mean() > 0.5 and imagined[~ended].mean() < 0.03
+
+
+def test_a_rule_can_end_an_episode_for_leaving_the_observation_space():
+    spaces = Spaces(Box(-1, 1, (1,)), LINE.action)
+    model = linear([0.7], spaces, terminated=lambda s, a, after: tf.abs(after[:, 0]) > 1)
+    rows, _ = stored(imagined(*model, 5, tf.zeros([1, 1]))[0])
+    assert rows["terminated"].tolist() == [False, True] and rows["next_observation"][1] == 1
+
+
+def test_recent_rollouts_are_kept_whole_whatever_their_length():
+    buffer, held = RecentRollouts(2), None
+    for index, length in enumerate([4, 4, 1, 2]):
+        valid = tf.range(4)[:, None] < length
+        rollout = {"reward": 10.0 * index + tf.range(4.0)[:, None], "valid": valid}
+        held = buffer.add(held or buffer.init(trees.spec_of(rollout)), rollout)
+    drawn = buffer.sample(held, KEY, size=99, gamma=1, progress=0)["reward"]
+    assert set(drawn.numpy()) == {20, 30, 31}
+
+
 def test_a_fit_stops_at_its_limits_and_keeps_each_members_best():
     dynamics, state = linear([0.0, 0.0, np.nan], elites=2, max_epochs=3, learning_rate=0.02)
     data = noisy_steps(500)
@@ -181,21 +209,19 @@ def test_a_fit_stops_at_its_limits_and_keeps_each_members_best():
 
 
 def test_a_wide_column_does_not_choose_the_elites():
-    dynamics, state = linear([0.0, 0.0], terminated=print)
+    dynamics, state = linear([0.0, 0.0])
     state["targets"] = {"mean": tf.zeros(2), "deviation": tf.constant([1.0, 1000.0])}
     state["weights"][0]["bias"] = tf.constant([[1.0, 0.0], [0.0, 0.1]])
-    zeros = tf.nest.map_structure(tf.zeros_like, noisy_steps(9))
-    del zeros["count"]
-    errors = dynamics.ensemble.errors(state, holdout.Rows(zeros, tf.constant(9)), dynamics.examples)
+    batch = {"inputs": tf.zeros([1, 2]), "targets": tf.zeros([1, 2])}
+    errors = dynamics.ensemble.errors(state, batch)[:, 0]
     assert_allclose(errors, [0.5, 0.005], rtol=1e-5)
 
 
 @pytest.mark.parametrize("gaussian", [False, True])
 def test_the_ensembles_gradient_matches_finite_differences(gaussian):
-    ensemble = Ensemble(2, gaussian=gaussian, network=MLP((4,)), weight_decay=0.1)
-    state = ensemble.init(KEY, 3, 2, 1)
-    inputs, targets, ends = tf.split(random.uniform(KEY, [2, 7, 6]), [3, 2, 1], axis=-1)
-    batch = {"inputs": inputs, "targets": targets, "ends": tf.round(ends)}
+    ensemble = Ensemble(members=2, gaussian=gaussian, network=MLP((4,)))
+    state = ensemble.init(KEY, 3, 2)
+    batch = {"inputs": random.uniform(KEY, [2, 7, 3]), "targets": random.normal(KEY, [2, 7, 2])}
 
     def loss(weights):
         return ensemble.loss({**state, "weights": weights}, batch)
@@ -260,11 +286,11 @@ def test_predictions_keep_the_form_and_the_bounds_of_their_space():
     assert after["a"] == 3 and np.array_equal(after["b"], start["b"])
 
 
-def played(name, steps):
+def played(name, steps, scale=1.0):
     """Real transitions, with actions in the policy's units that go out of range too."""
     env, generator, rows = gymnasium.make(name), np.random.default_rng(0), []
     spaces, (observation, _) = Spaces(env.observation_space, env.action_space), env.reset(seed=0)
-    actions = np.float32(generator.normal(size=(steps, *env.action_space.shape)))
+    actions = np.float32(generator.normal(0, scale, (steps, *env.action_space.shape)))
     for sent in spaces.to_environment(tf.constant(actions)).numpy():
         after, reward, terminated, truncated, _ = env.step(sent)
         rows.append((observation, after, reward, terminated))

@@ -25,7 +25,7 @@ from rlzoo.samplers import Rollouts
 SMALL = MLP((5,), initializer="fan_in")
 SVG_NETWORKS = {"policy_network": SMALL, "value_network": SMALL}
 COMMON = {
-    "model": Ensemble(2, network=SMALL, max_epochs=2),
+    "model": Ensemble(members=2, network=SMALL, max_epochs=2),
     "dataset": Dataset(500),
     "sampler": Rollouts(2, 25),
     "warmup_steps": 100,
@@ -37,7 +37,6 @@ TINY = {
     "mbpo": MBPO(
         buffer=PrioritizedReplay(500),
         model_sampler=ModelRollouts(30, 2),
-        model_buffer=Dataset(100),
         real_share=0.25,
         actor_network=SMALL,
         critic_network=SMALL,
@@ -60,7 +59,7 @@ def counter():
 
 def svg_case(size=6, model=None, **settings):
     """SVG, a state whose model is `model` or untrained, and a feed that its policy took."""
-    ensemble = model[0].ensemble if model else Ensemble(2, network=SMALL)
+    ensemble = model[0].ensemble if model else Ensemble(members=2, network=SMALL)
     svg = SVG(model=ensemble, **{**SVG_NETWORKS, **settings}).with_spaces(LINE)
     state = svg.init(KEY)
     state["model"] = model[1] if model else state["model"]
@@ -103,7 +102,7 @@ def test_a_reward_on_the_next_state_gives_svg_a_gradient_and_a_terminal_value_no
 @pytest.mark.parametrize("gaussian", [False, True])
 def test_svgs_gradient_matches_finite_differences_with_its_noises_and_weights_frozen(gaussian):
     svg, state, feed = svg_case(kl_coefficient=0.5)
-    svg = dataclasses.replace(svg, model=Ensemble(2, gaussian=gaussian, network=SMALL))
+    svg = dataclasses.replace(svg, model=Ensemble(members=2, gaussian=gaussian, network=SMALL))
     state["model"] = svg.dynamics.init(KEY)
     state["policy"] = tf.nest.map_structure(lambda x: x + 0.2, state["policy"])
     batch, s = svg.prepare(state, feed, KEY), feed["observation"]
@@ -215,6 +214,14 @@ def test_mb_mpo_has_a_member_for_each_task_and_collects_with_the_adapted_policie
     assert_array_equal(trees.ravel(by_copy)[0], trees.ravel(trees.take(adapted, [0, 1, 2, 0]))[0])
 
 
+def test_mb_mpo_imagines_no_further_than_the_real_time_limit():
+    mbmpo = dataclasses.replace(TINY["mb-mpo"], model_sampler=ModelRollouts(3, 40), meta_steps=1)
+    trainer = started(mbmpo, lambda: Counter(30, False), total_steps=150)
+    while not trainer.finished:
+        metrics = trainer.iterate().metrics
+    assert metrics["train/model_path_length"] == [30]
+
+
 @pytest.mark.parametrize("name", TINY)
 def test_only_real_steps_count_and_resume_is_exact_from_each_phase(name):
     make, made = watched(counter)
@@ -233,6 +240,10 @@ def test_only_real_steps_count_and_resume_is_exact_from_each_phase(name):
 
 FUNCTIONS = """
 import numpy as np
+import tensorflow as tf
+
+def wrapped(observation, action, after):
+    return tf.ensure_shape(tf.numpy_function(np.ravel, [action], tf.float32), action.shape[:1])
 
 def column(observation, action, after):
     return observation[:, :1]
@@ -251,8 +262,14 @@ def in_numpy(observation, action, after):
         ("model-learning CartPole-v1", "ModelLearning.states = 1e6", ["table of transitions"]),
         ("svg Pendulum-v1", "Replay.n_step = 3", ["n_step = 1"]),
         ("mbpo Pendulum-v1", "Ensemble.members = 3", ["elites is 5, of only 3 members"]),
-        ("mbpo Pendulum-v1", "Ensemble.reward = @known.column", ["(10000,), and not (10000, 1)"]),
-        ("svg Pendulum-v1", "Ensemble.reward = @known.column", ["Ensemble.reward(", "(128, 1)"]),
+        (
+            "mbpo Pendulum-v1",
+            "Ensemble.reward = @known.column",
+            ["101 rows it gave the shape (101, 1)"],
+        ),
+        ("svg Pendulum-v1", "Ensemble.reward = @known.column", ["Ensemble.reward(", "(101, 1)"]),
+        ("svg Pendulum-v1", "Ensemble.terminated = @known.column", ["no use for"]),
+        ("mbpo Pendulum-v1", "Ensemble.reward = @known.wrapped", ["calls back into Python"]),
         (
             "mb-mpo Pendulum-v1",
             "Ensemble.terminated = @known.in_numpy",

@@ -49,7 +49,7 @@ def learn_model(
     _require(
         (action >= 0) & (action < 2**31) & (action == np.round(action)), "actions", "is no index"
     )
-    count = int(action.max()) + 1 if num_actions is None else num_actions
+    count = int(action.max()) + 1 if num_actions is None else int(num_actions)
     _require(action < count, "actions", f"is not below num_actions, {count}")
     for name, rows in {"probabilities": p, "next_probabilities": next_p}.items():
         is_distribution = (rows >= 0).all(axis=1) & (np.abs(rows.sum(axis=1) - 1) < 1e-3)

@@ -5,11 +5,11 @@ import dataclasses
 import tensorflow as tf
 
 from rlzoo.algorithms.maml import MAML
-from rlzoo.buffers import Dataset, EpisodeStarts
+from rlzoo.buffers import Dataset, EpisodeStarts, OnPolicy
 from rlzoo.component import fixed, setting
 from rlzoo.dynamics import Ensemble, ModelRollouts
-from rlzoo.feed import Feed
-from rlzoo.maths import random, trees
+from rlzoo.feed import FLAG, Feed, batch_spec
+from rlzoo.maths import loops, random, trees
 from rlzoo.maths.trees import Tree
 from rlzoo.model_based import ModelBased
 from rlzoo.networks import MLP, Network
@@ -32,7 +32,7 @@ class MBMPO(MAML, ModelBased):
         Rollouts(num_envs=5, steps=200), "Collects real steps, each copy with one task's policy."
     )
     model: Ensemble = setting(_MODEL, "Each of its elites is a task.")
-    model_sampler: ModelRollouts = setting(ModelRollouts(10, 100), "Plays a task's round.")
+    model_sampler: ModelRollouts = setting(ModelRollouts(10, 200), "Plays a task's round.")
     starts: Dataset = setting(EpisodeStarts(), "The real states that those episodes begin in.")
     network: Network = setting(MLP((32, 32)), "Maps features to the action distribution.")
     inner_learning_rate: float = setting(1e-3, "The size of an adaptation step.", above=0)
@@ -50,21 +50,38 @@ class MBMPO(MAML, ModelBased):
         policy_key, model_key = random.split(key)
         state = super().init(policy_key)
         adapted = trees.tile(state["params"]["policy"], self.tasks)
-        return {**state, "adapted": adapted, "model": self.dynamics.init(model_key)}
+        episodes = {"times": tf.zeros([self.sampler.num_envs], tf.int32), "limit": tf.constant(0)}
+        model = self.dynamics.init(model_key)
+        return {**state, "adapted": adapted, "episodes": episodes, "model": model}
 
     def schedule(self) -> list[Phase]:
         policies = UniformPolicy(self.spaces.action), _Adapted(self, self.sampler.num_envs)
-        warmup, collect = (Collect(self.sampler, self.starts, policy) for policy in policies)
+        latest, spec = OnPolicy(), batch_spec({"first": FLAG, "truncated": FLAG}, axes=2)
+        warmup, collect = (Collect(self.sampler, [self.starts, latest], p) for p in policies)
+        watch = Update(latest, method="watch_time_limit", feed_spec=spec)
         imagine = Imagine(self.starts, self.tasks * self.model_sampler.paths, into=self.buffer)
         meta_step: list[Imagine | Update] = [imagine, Update(self.buffer)]
-        learning = Phase([collect, *meta_step * self.meta_steps])
-        return self.with_model(Phase([warmup], until=Steps(self.warmup_steps)), learning)
+        learning = Phase([collect, watch, *meta_step * self.meta_steps])
+        return self.with_model(Phase([warmup, watch], until=Steps(self.warmup_steps)), learning)
+
+    def watch_time_limit(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        """Imagined episodes are no longer than the longest real one that was truncated."""
+
+        def count(times: tf.Tensor, first: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return (tf.where(first, 1, times + 1),) * 2
+
+        times, lengths = loops.scan(count, state["episodes"]["times"], feed["first"])
+        longest = tf.reduce_max(tf.where(feed["truncated"], lengths, 0))
+        limit = tf.maximum(state["episodes"]["limit"], longest)
+        return {**state, "episodes": {"times": times, "limit": limit}}, {}
 
     def imagine(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Feed, Feed]:
         """The rounds before and after each adaptation step, as a meta sampler gives them."""
         policy, episodes = PerTask(self, self.tasks), self.model_sampler.paths
         params, rounds = trees.tile(state["params"], self.tasks), []
         elite = tf.range(self.tasks * episodes) // episodes
+        limit = state["episodes"]["limit"]
+        feed = {**feed, "time_limit": tf.where(limit > 0, limit, tf.int32.max)}
 
         def act(observation: Tree, key: tf.Tensor) -> tuple[tf.Tensor, Feed]:
             noise = self.noise_spec().draw(key, self.tasks * episodes)

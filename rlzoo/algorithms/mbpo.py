@@ -5,7 +5,7 @@ import dataclasses
 import tensorflow as tf
 
 from rlzoo.algorithms.sac import SAC
-from rlzoo.buffers import Dataset
+from rlzoo.buffers import Buffer, RecentRollouts
 from rlzoo.component import setting
 from rlzoo.dynamics import Ensemble, ModelRollouts
 from rlzoo.feed import Feed
@@ -28,7 +28,7 @@ class MBPO(SAC, ModelBased):
 
     model: Ensemble = setting(Ensemble(members=7, elites=5), "Predicts what follows an action.")
     model_sampler: ModelRollouts = setting(ModelRollouts(), "Imagines paths after each fit.")
-    model_buffer: Dataset = setting(Dataset(40_000), "Keeps the latest of their steps.")
+    model_buffer: Buffer = setting(RecentRollouts(), "Keeps their steps.")
     real_share: float = setting(0.05, "Of a batch. The rest is imagined.", at_least=0, at_most=1)
     actor_network: Network = setting(_NETWORK, "Maps features to the action distribution.")
     critic_network: Network = setting(_NETWORK, "Each of the critics.")

@@ -44,7 +44,7 @@ class ModelLearning(DQN):
     teacher_share: float = setting(0.6, "Of the steps. The rest collect data.", above=0, below=1)
     data_epsilon: float = setting(0.5, "The teacher's epsilon for that.", at_least=0, at_most=1)
     dataset: Dataset = setting(Dataset(100_000), "Keeps the data.")
-    holdout: float = setting(0.2, "The share of it held out.", at_least=0.01, at_most=0.5)
+    holdout: float = setting(0.2, "The share held out, as 1 in n.", at_least=0.01, at_most=0.5)
     states: int = setting(64, "Abstract states, of which some go unused.", at_least=1)
     prior: Literal["hmm", "gmm"] = setting("hmm", "An HMM also fits how states follow each other.")
     encoder_network: Network = setting(MLP((128, 128), "relu", "glorot"), "Maps features to z.")
@@ -55,7 +55,7 @@ class ModelLearning(DQN):
     encoder_learning_rate: float = setting(1e-3, "Adam's step size.", at_least=0)
     prior_learning_rate: float = setting(1e-2, "Adam's step size.", at_least=0)
     encoder_batch_size: int = setting(100, "Transitions in an update.", at_least=1, at_most=2**20)
-    encoder_updates: int = setting(10_000, "Of encoder and prior, in hundreds.", at_least=1)
+    encoder_updates: int = setting(10_000, "Of encoder and prior, up to a whole 100.", at_least=1)
     refinement_updates: int = setting(2_000, "Of the prior alone, with its weights.", at_least=0)
     model_loss: model.Loss = setting("likelihood", "Fits the abstract rewards and transitions.")
 
@@ -98,7 +98,7 @@ class ModelLearning(DQN):
             warmup,
             Phase(teaching, until=Share(self.teacher_share)),
             Phase([Collect(self.sampler, self.dataset, _Teacher(self, self.data_epsilon))]),
-            on_data("measure_labels"),
+            on_data("start_abstraction"),
             on_data("optimize_policy", self.encoder_updates),
             *(
                 [on_data("refine_prior", self.refinement_updates)]
@@ -119,14 +119,22 @@ class ModelLearning(DQN):
         progress = feed["progress"] / self.teacher_share
         return super().optimize_policy(state, {**feed, "progress": progress}, key)
 
-    def measure_labels(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
-        """The teacher's values are standardised, so that the losses' weights suit any rewards."""
+    def start_abstraction(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        """Standardises the teacher's values, so that the losses' weights suit any rewards."""
 
         def values(steps: Feed) -> tf.Tensor:
             q = self.q(state["params"], self.encode(state, steps)[0])
             return choose(q, steps["action"])[:, None]
 
-        return {**state, "labels": holdout.split(feed, self.holdout)[0].moments(values)}, {}
+        labels = holdout.split(feed, self.holdout)[0].moments(values)
+        # A run that is given more steps comes here again, with the weights of its last refinement.
+        prior = {**state["prior"], "weight_logits": tf.zeros([self.states])}
+        return {
+            **state,
+            "labels": labels,
+            "prior": prior,
+            "prior_adam": gradients.init_adam(prior),
+        }, {}
 
     def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         """One step each of the encoder and of the prior, whose states stay equally likely."""

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 
 from rlzoo.buffers import Buffer, Replay
 from rlzoo.component import setting
-from rlzoo.dynamics import Ensemble
+from rlzoo.dynamics import Dynamics, Ensemble
 from rlzoo.errors import UsageError
 from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec
 from rlzoo.maths import gradients, random
@@ -41,7 +41,9 @@ class SVG(OffPolicy, ModelBased):
 
     sampler: Sampler = setting(Rollouts(num_envs=1, steps=50), "Collects experience.")
     buffer: Buffer = setting(Replay(20_000), "Keeps it, and gives batches of it.")
-    model: Ensemble = setting(Ensemble(1, None, False, _NETWORK), "Gives the derivatives.")
+    model: Ensemble = setting(
+        Ensemble(members=1, gaussian=False, network=_NETWORK), "Gives the derivatives."
+    )
     fit_every: int = setting(1_000, "Environment steps between its fits.", at_least=1)
     policy_network: Network = setting(_NETWORK, "Maps features to the Gaussian's mean.")
     value_network: Network = setting(_NETWORK, "Maps features to the state's value.")
@@ -59,12 +61,19 @@ class SVG(OffPolicy, ModelBased):
     def warmup_policy(self) -> Any:
         return self
 
+    @property
+    def dynamics(self) -> Dynamics:
+        """Real steps say themselves whether they terminated, so that is not learnt."""
+        return Dynamics(dataclasses.replace(self.model, terminated=_never), self.spaces)
+
     def with_spaces(self, spaces: Spaces) -> Any:
         fitted = super().with_spaces(spaces)
         if not np.issubdtype(spaces.action.dtype, np.floating):
             raise UsageError(f"SVG differentiates by the action, and {spaces.action} is rounded.")
         if getattr(self.buffer, "n_step", 1) > 1:
             raise UsageError("SVG differentiates through one step, so its buffer needs n_step = 1.")
+        if self.model.terminated is not None:
+            raise UsageError("SVG imagines no steps, so it has no use for Ensemble.terminated.")
         return fitted
 
     def noise_spec(self) -> Noise:
@@ -170,3 +179,7 @@ class SVG(OffPolicy, ModelBased):
         kl = tf.reduce_mean(policy.kl(self.policy(state["anchor"], batch["features"])))
         loss = self.kl_coefficient * kl - tf.reduce_mean(batch["weight"] * gain)
         return loss, {"kl": kl, "importance_weight": tf.reduce_mean(batch["weight"])}
+
+
+def _never(observation: Tree, action: tf.Tensor, after: Tree) -> tf.Tensor:
+    return tf.zeros(action.shape[:1], tf.bool)

@@ -1,9 +1,17 @@
 """Buffers hold experience between a sampler and an update."""
 
 from rlzoo.buffers.buffer import Buffer
-from rlzoo.buffers.dataset import Dataset, EpisodeStarts
+from rlzoo.buffers.dataset import Dataset, EpisodeStarts, RecentRollouts
 from rlzoo.buffers.on_policy import OnPolicy
 from rlzoo.buffers.prioritized import PrioritizedReplay
 from rlzoo.buffers.replay import Replay
 
-__all__ = ["Buffer", "Dataset", "EpisodeStarts", "OnPolicy", "PrioritizedReplay", "Replay"]
+__all__ = [
+    "Buffer",
+    "Dataset",
+    "EpisodeStarts",
+    "OnPolicy",
+    "PrioritizedReplay",
+    "RecentRollouts",
+    "Replay",
+]

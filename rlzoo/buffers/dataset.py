@@ -1,11 +1,13 @@
 """Single transitions with no order among them: what models learn from, and what they imagine."""
 
 import dataclasses
+import math
 
 import tensorflow as tf
 
 from rlzoo.buffers.buffer import Buffer
 from rlzoo.component import setting
+from rlzoo.errors import UsageError
 from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths import random, trees
 from rlzoo.maths.trees import Tree
@@ -50,11 +52,7 @@ class Dataset(Buffer):
         count = tf.cast(tf.minimum(storage["written"], self.capacity), tf.int32)
         if size is None:
             return {**storage["rows"], "count": count}
-        return {
-            **trees.take(storage["rows"], random.integers(key, [size], tf.maximum(count, 1))),
-            "discount": tf.fill([size], float(gamma)),
-            "weight": tf.fill([size], tf.cast(count > 0, tf.float32)),
-        }
+        return _batch(storage, random.integers(key, [size], tf.maximum(count, 1)), count, gamma)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,3 +63,35 @@ class EpisodeStarts(Dataset):
 
     def kept(self, rollout: Feed) -> tf.Tensor:
         return super().kept(rollout) & rollout["first"]
+
+
+@dataclasses.dataclass(frozen=True)
+class RecentRollouts(Buffer):
+    """Uniform batches from the valid steps of the latest rollouts, however long they were."""
+
+    rollouts: int = setting(4, "How many it keeps.", at_least=1, at_most=10_000)
+
+    def init(self, spec: FeedSpec) -> Tree:
+        ring = Dataset(self.rollouts * math.prod(spec["reward"].shape[:2]))
+        return {**ring.init(spec), "sizes": tf.zeros([self.rollouts], tf.int64)}
+
+    def add(self, storage: Tree, rollout: Feed) -> Tree:
+        ring = Dataset(storage["rows"]["reward"].shape[0] - 1).add(storage, rollout)
+        size = ring["written"] - storage["written"]
+        return {**ring, "sizes": tf.concat([storage["sizes"][1:], [size]], axis=0)}
+
+    def sample(
+        self, storage: Tree, key: tf.Tensor, *, size: int | None, gamma: float, progress: tf.Tensor
+    ) -> Feed:
+        if size is None:
+            raise UsageError("It wants all the data, and this buffer gives batches.")
+        count, capacity = tf.reduce_sum(storage["sizes"]), storage["rows"]["reward"].shape[0] - 1
+        age = random.integers(key, [size], tf.maximum(count, 1), tf.int64)
+        return _batch(storage, (storage["written"] - 1 - age) % capacity, count, gamma)
+
+
+def _batch(storage: Tree, rows: tf.Tensor, count: tf.Tensor, gamma: float) -> Feed:
+    """Rows of an empty ring weigh nothing."""
+    ones = tf.ones(rows.shape)
+    weight = tf.where(count > 0, ones, 0.0)
+    return {**trees.take(storage["rows"], rows), "discount": gamma * ones, "weight": weight}

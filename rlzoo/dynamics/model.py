@@ -1,6 +1,7 @@
 """An ensemble as a model of one environment: from an observation and an action to what follows."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box
 
 from rlzoo.dynamics.ensemble import Ensemble
+from rlzoo.dynamics.termination import Termination
 from rlzoo.errors import UsageError
 from rlzoo.feed import Feed
 from rlzoo.maths import holdout, random, trees
@@ -18,6 +20,8 @@ from rlzoo.spaces import Spaces, structure
 
 # A prediction is held within this many deviations of the real data's mean.
 _REACH = 100.0
+# An odd number, so that a sum over the wrong axis shows.
+_CHECKED_ROWS = 101
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,56 +45,77 @@ class Dynamics:
     def size(self) -> int:
         return Features(self.spaces.observation).size
 
+    @property
+    def termination(self) -> Termination:
+        def inputs(steps: Feed) -> tf.Tensor:
+            before = self._inputs(steps["observation"], steps["action"])
+            return tf.concat([before, self._flat(steps["next_observation"])], axis=-1)
+
+        return Termination(self.ensemble, inputs)
+
+    def check_functions(self) -> None:
+        """Raises unless the known reward and termination can be compiled, and have their shape."""
+        specs = self.spaces.observation_spec, self.spaces.action_spec, self.spaces.observation_spec
+        for field in ("reward", "terminated"):
+            if getattr(self.ensemble, field) is not None:
+                known = tf.function(functools.partial(self._known, field), autograph=False)
+                graph = known.get_concrete_function(*trees.batched(specs, _CHECKED_ROWS)).graph
+                if any("PyFunc" in operation.type for operation in graph.get_operations()):
+                    raise UsageError(
+                        f"Ensemble.{field} calls back into Python, which compiled code cannot. "
+                        "Write it with TensorFlow's operations, or leave it to be learnt."
+                    )
+
     def init(self, key: tf.Tensor) -> Tree:
+        ensemble_key, termination_key = random.split(key)
         inputs = self.size + Relaxation(self.spaces.action).size
-        targets = self.size + (self.ensemble.reward is None)
-        return self.ensemble.init(key, inputs, targets, int(self.ensemble.terminated is None))
+        state = self.ensemble.init(ensemble_key, inputs, self.size + (self.ensemble.reward is None))
+        if self.ensemble.terminated is None:
+            state["termination"] = self.termination.init(termination_key, inputs + self.size)
+        return state
 
     def fit(self, state: Tree, data: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         """Learns from all of a `Dataset`."""
-        training, held_out = holdout.split(data, self.ensemble.holdout)
-        return self.ensemble.fit(state, training, held_out, self.examples, key)
+        rows, keys = holdout.split(data, self.ensemble.holdout), random.split(key)
+        state, outputs = self.ensemble.fit(state, rows, self.examples, keys[0])
+        if self.ensemble.terminated is None:
+            state["termination"], more = self.termination.fit(state["termination"], rows, keys[1])
+            outputs |= more
+        return state, outputs
 
     def examples(self, steps: Feed) -> Feed:
         targets = self._flat(steps["next_observation"]) - self._flat(steps["observation"])
         if self.ensemble.reward is None:
             targets = tf.concat([targets, steps["reward"][:, None]], axis=-1)
-        ends = tf.cast(steps["terminated"], tf.float32)[:, None]
-        return {
-            "inputs": self._inputs(steps["observation"], steps["action"]),
-            "targets": targets,
-            "ends": ends if self.ensemble.terminated is None else ends[:, :0],
-        }
+        return {"inputs": self._inputs(steps["observation"], steps["action"]), "targets": targets}
 
     def step(
         self, state: Tree, observation: Tree, action: tf.Tensor, elite: tf.Tensor, key: tf.Tensor
     ) -> Feed:
         """`next_observation`, `reward` and `terminated`, and whether they are `finite`."""
-        ensemble, size = self.ensemble, self.size
+        ensemble, size, (noise_key, end_key) = self.ensemble, self.size, random.split(key)
         predicted = ensemble.predict(state, self._inputs(observation, action), elite)
         drawn = predicted["mean"]
         if ensemble.gaussian:
-            drawn += predicted["deviation"] * random.normal(key, drawn.shape)
+            drawn += predicted["deviation"] * random.normal(noise_key, drawn.shape)
         finite = tf.reduce_all(tf.math.is_finite(drawn), axis=-1)
         drawn = _within_reach(drawn, state["targets"])
-        after = tf.clip_by_value(self._flat(observation) + drawn[:, :size], *self._bounds())
-        if ensemble.terminated is None:
-            terminated = predicted["ends"][:, 0] > 0
-        else:
-            terminated = self._known("terminated", observation, action, self._shaped(after))
+        free = self._flat(observation) + drawn[:, :size]
         seen = tf.nest.map_structure(lambda x: x[:size], state["inputs"])
-        after = self._shaped(_within_reach(after, seen))
+        after = self._shaped(tf.clip_by_value(_within_reach(free, seen), *self._bounds()))
+        if ensemble.terminated is None:
+            step = {"observation": observation, "action": action, "next_observation": after}
+            chance = self.termination.chance(state["termination"], step)
+            terminated = random.uniform(end_key, chance.shape) < chance
+        else:
+            # Unclipped, since a rule may end the episode for leaving those very bounds.
+            terminated = self._known("terminated", observation, action, self._shaped(free))
         if ensemble.reward is None:
             reward = drawn[:, size]
         else:
             reward = self._known("reward", observation, action, after)
-        finite &= tf.math.is_finite(reward)
-        return {
-            "next_observation": after,
-            "reward": reward,
-            "terminated": terminated,
-            "finite": finite,
-        }
+        outcome = {"next_observation": after, "reward": reward, "terminated": terminated}
+        return {**outcome, "finite": finite & tf.math.is_finite(reward)}
 
     def retrace(
         self, state: Tree, steps: Feed, action: tf.Tensor, elite: tf.Tensor
@@ -150,8 +175,8 @@ class Dynamics:
             ) from error
         if result.shape != [rows]:
             raise UsageError(
-                f"{subject} must give one value for each row, of shape ({rows},), and not "
-                f"{tuple(result.shape)}."
+                f"{subject} must give one value for each row, and for {rows} rows it gave the "
+                f"shape {tuple(result.shape)}."
             )
         return tf.cast(result, tf.float32 if field == "reward" else tf.bool)
 

@@ -40,10 +40,11 @@ class ModelRollouts(Component):
         """Transitions [time, path] from the feed's observations, and scalars to log.
 
         Steps that did not happen are zeros, and not `valid`. A path keeps its `elite`, or with None
-        draws one at every step.
+        draws one at every step. A `time_limit` in the feed shortens the horizon.
         """
         longest = max(self.horizon.values()) if isinstance(self.horizon, Mapping) else self.horizon
         horizon = tf.cast(anneal(self.horizon, feed["progress"]) + 1e-3, tf.int32)
+        horizon = tf.minimum(horizon, feed.get("time_limit", horizon))
         count = tf.nest.flatten(feed["observation"])[0].shape[0]
 
         def step(loop: Tree, time: tf.Tensor) -> tuple[Tree, Tree]:
