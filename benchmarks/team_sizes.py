@@ -31,12 +31,15 @@ def measure(agents: int) -> None:
     feed["terminated"] = ~feed["terminated"]
     state, times = algorithm.init(key), []
     update = tf.function(algorithm.optimize_policy, jit_compile=True, autograph=False)
-    for _ in range(12):
+    started = time.perf_counter()
+    # This compiles without running, so that the first use of a large team's memory is left out.
+    update.experimental_get_compiler_ir(state, feed, key)(stage="optimized_hlo")
+    compiling = time.perf_counter() - started
+    for _ in range(8):
         started = time.perf_counter()
         state, _ = update(state, feed, key)
         times.append(time.perf_counter() - started)
-    running = statistics.median(times[1:])
-    print(times[0] - running, running)
+    print(compiling, statistics.median(times[1:]))
 
 
 def main() -> None:
