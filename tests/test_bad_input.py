@@ -62,7 +62,7 @@ def refused(outcome, message):
         ("train --algorithm ppo --env test_bad_input:misshapen_env", r"shape \(1,\).*\(3,\)"),
         ("train --algorithm ppo --env test_bad_input:fractional_env", "not a whole number"),
         ("train --algorithm td3 --env CartPole-v1", r"TD3.*Discrete\(2\).*Box.*dqn.*ppo.*sac"),
-        ("train --algorithm dqn --env Pendulum-v1", "DQN.*Box.*Discrete.*ppo.*sac, td3"),
+        ("train --algorithm dqn --env Pendulum-v1", "DQN.*Box.*Discrete.*ppo.*sac, svg, td3"),
         ("train --algorithm sac --env test_bad_input:half_bounded_env", r"dimension \[0\].*ppo"),
         ("train --algorithm ppo", "No environment"),
         ("train --env CartPole-v1", "No algorithm"),

@@ -53,7 +53,12 @@ def build(*parameters, files=()):
 def test_every_bundled_file_builds_and_its_resolved_form_builds_the_same(name):
     experiment, resolved = build(files=[name])
     assert build(resolved) == (experiment, resolved)
-    assert Path(name).stem.replace("-", "").startswith(type(experiment.algorithm).__name__.lower())
+    assert (
+        Path(name)
+        .stem.replace("-", "")
+        .replace("_", "")
+        .startswith(type(experiment.algorithm).__name__.lower())
+    )
 
 
 def test_later_files_beat_earlier_then_parameters_then_flags():

@@ -215,11 +215,16 @@ def test_mb_mpo_has_a_member_for_each_task_and_collects_with_the_adapted_policie
 
 
 def test_mb_mpo_imagines_no_further_than_the_real_time_limit():
-    mbmpo = dataclasses.replace(TINY["mb-mpo"], model_sampler=ModelRollouts(3, 40), meta_steps=1)
-    trainer = started(mbmpo, lambda: Counter(30, False), total_steps=150)
-    while not trainer.finished:
-        metrics = trainer.iterate().metrics
-    assert metrics["train/model_path_length"] == [30]
+    mbmpo = dataclasses.replace(TINY["mb-mpo"], model_sampler=ModelRollouts(3, 12))
+    dynamics, model = linear([0.0])
+    mbmpo = dataclasses.replace(mbmpo, model=dynamics.ensemble).with_spaces(LINE)
+    state = {**mbmpo.init(KEY), "model": model}
+    # An episode of 9 steps that is truncated, across two rollouts, beside a longer one.
+    for times in np.split(np.arange(12)[:, None], 2):
+        flags = {"first": times % [9, 99] == 0, "truncated": times == [8, 99]}
+        state, _ = mbmpo.watch_time_limit(state, tf.nest.map_structure(tf.constant, flags), KEY)
+    _, outputs = mbmpo.imagine(state, {"observation": tf.zeros([3, 1]), "progress": 0.0}, KEY)
+    assert outputs["model_path_length"] == 9
 
 
 @pytest.mark.parametrize("name", TINY)

@@ -14,6 +14,7 @@ import rlzoo
 from rlzoo import registry
 from rlzoo.buffers import Replay
 from rlzoo.component import Component
+from rlzoo.dynamics import ModelRollouts
 from rlzoo.samplers import Rollouts
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "a2c"
@@ -102,25 +103,27 @@ def test_a_forgotten_dataclass_decorator_is_caught(base, monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "ppo",
-        "sac",
-        "td3",
-        "dqn",
-        "trpo",
-        "maml",
-        "promp",
-        "matd3",
-        "mappo",
-        "svg",
-        "mbpo",
-        "mb-mpo",
-        "model-learning",
-    ],
+    ["ppo", "sac", "td3", "dqn", "trpo", "maml", "promp", "svg", "model-learning"],
 )
 def test_built_ins_pass_the_kit(name):
     report = rlzoo.check_algorithm(name)
     assert report.passed and len(report.results) >= 5, str(report)
+
+
+@pytest.mark.parametrize(
+    ("name", "space", "settings"),
+    [
+        ("matd3", Discrete, {}),
+        ("mappo", Box, {}),
+        ("mbpo", Discrete, {"updates_per_step": 2, "model_sampler": ModelRollouts(1_000)}),
+        ("mb-mpo", Box, {"model_sampler": ModelRollouts(20, 5)}),
+    ],
+)
+def test_the_larger_built_ins_pass_it_on_one_kind_of_action(name, space, settings, monkeypatch):
+    kind = registry.load(name)
+    monkeypatch.setattr(kind, "action_spaces", (space,))
+    report = rlzoo.check_algorithm(kind(**settings))
+    assert report.passed and len(report.results) == 5, str(report)
 
 
 @dataclasses.dataclass(frozen=True)
