@@ -105,9 +105,10 @@ class Learner:
         return self._algorithm.losses(state, {**feed, "progress": progress}, key)
 
     def _traced_step(self, state: Tree, steps: Feed, progress: tf.Tensor, key: Tree) -> Tree:
-        losses = self._traced_losses(state, steps, progress, key)
         state, feed = self._algorithm.feed_from(state, steps)
-        state, _ = self._algorithm.optimize_policy(state, {**feed, "progress": progress}, key)
+        feed = {**feed, "progress": progress}
+        losses = self._algorithm.losses(state, feed, key)
+        state, _ = self._algorithm.optimize_policy(state, feed, key)
         floats = [leaf for leaf in tf.nest.flatten((state, losses)) if leaf.dtype.is_floating]
         return state, losses, tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in floats])
 

@@ -52,8 +52,10 @@ class Trainer:
     def activity(self) -> str:
         """How far a phase that takes no steps has come. In any other, nothing."""
         index = self._current_phase()
-        phase = self._phases[-1 if index is None else index]
-        if index is None or phase.collects or not isinstance(phase.until, Updates):
+        if index is None:
+            return ""
+        phase = self._phases[index]
+        if phase.collects or not isinstance(phase.until, Updates):
             return ""
         updates = f"{self.position.phase_updates[index]:,} of {phase.until.count:,}"
         return f"phase {index + 1} of {len(self._phases)}, update {updates}"

@@ -20,6 +20,7 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         self.env = env
         self.observation_space = convert_space(env.observation_space)
         self.action_space = convert_space(env.action_space)
+        self._is_keyed = is_keyed_by_agent(self)
         self._core = getattr(env, "unwrapped", env)
         self._takes_seed, self._core_takes_seed = _takes_seed(env), _takes_seed(self._core)
         # gym's checker fails under NumPy 2, so it is told that it has already run.
@@ -47,7 +48,7 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
             return result
         observation, reward, done, info = result
         info = info or {}
-        if is_keyed_by_agent(self):
+        if self._is_keyed:
             ended = by_agent(done, self.action_space.keys())  # type: ignore[attr-defined]
             # An info may hold the limit's mark for one agent, or for all.
             own: Any = {a: info[a] if isinstance(info.get(a), dict) else {} for a in ended}

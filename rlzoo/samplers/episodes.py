@@ -50,7 +50,8 @@ class EpisodeTally:
         ends[:, -1] = True
         last = np.flatnonzero(ends)
         first = np.concatenate([[0], last[:-1] + 1])
-        ended = done.T.ravel()[last]
+        ended = np.flatnonzero(done.T.ravel()[last])
+        ended = ended[np.argsort(last[ended] % steps, kind="stable")]
         opening, closing = first % steps == 0, last % steps == steps - 1
 
         def totals(values: np.ndarray, so_far: np.ndarray) -> np.ndarray:
@@ -59,7 +60,7 @@ class EpisodeTally:
             sums[opening] += so_far
             so_far[:] = sums[closing]
             so_far[done[-1]] = 0
-            return sums[ended][np.argsort(last[ended] % steps, kind="stable")]
+            return sums[ended]
 
         returns, lengths = (
             totals(rewards, self.returns),
