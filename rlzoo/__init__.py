@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from rlzoo.checks.algorithms import check_algorithm
     from rlzoo.checks.environments import check_env
     from rlzoo.component import setting
+    from rlzoo.critic import load_critic
     from rlzoo.feed import create_feed_dict
     from rlzoo.learner import Learner
+    from rlzoo.recording import record
     from rlzoo.spaces import Spaces
 
 _HOMES = {
@@ -31,8 +33,10 @@ _HOMES = {
     "create_feed_dict": "feed",
     "evaluate": "api",
     "learn_model": "abstraction.arrays",
+    "load_critic": "critic",
     "load_learner": "api",
     "load_policy": "api",
+    "record": "recording",
     "replan": "api",
     "resume": "api",
     "setting": "component",
@@ -51,8 +55,10 @@ __all__ = [
     "create_feed_dict",
     "evaluate",
     "learn_model",
+    "load_critic",
     "load_learner",
     "load_policy",
+    "record",
     "register",
     "replan",
     "resume",

@@ -1,89 +1,108 @@
-"""What PPO, TRPO and VPG share: a stochastic policy, a value function, and GAE on each rollout."""
+"""What PPO, TRPO and VPG share: a value for each reward signal, GAE on each rollout, cloning."""
 
 import dataclasses
 
 import tensorflow as tf
 
-from rlzoo.algorithm import Algorithm
+from rlzoo.cloning import Cloning, cloned
 from rlzoo.component import setting
 from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec, transition_spec
-from rlzoo.maths import random, returns
+from rlzoo.maths import gradients, random, statistics
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import MLP, Features, Network, StochasticPolicy
+from rlzoo.networks import MLP, Network
 from rlzoo.samplers import ScaleRewards
 from rlzoo.schedule import Collect, Phase, Update
+from rlzoo.signals import Extrinsic, Signal
+from rlzoo.signals.mix import Mix
+from rlzoo.stochastic_actor import StochasticActor
 
 
 @dataclasses.dataclass(frozen=True)
-class ActorCritic(Algorithm):
-    """Its state holds `params`, from `init_params`, and the moments of the `observations`."""
+class ActorCritic(StochasticActor):
+    """A subclass's state is that of `init_state`, and whatever its optimisers need."""
 
-    policy_network: Network = setting(MLP(), "Maps features to the action distribution.")
-    value_network: Network = setting(MLP(), "Maps features to the state's value.")
-    initial_log_std: float = setting(
-        -0.5, "Of Box actions, which the policy sees as [-1, 1].", at_least=-20, at_most=2
-    )
+    head_names = ("policy", "value")
+
+    value_network: Network = setting(MLP(), "Maps features to the state's value for each signal.")
     gae_lambda: float = setting(0.95, "Decay of the advantage estimate.", at_least=0, at_most=1)
-    normalize_observations: bool = setting(True, "Standardise Boxes by running moments.")
-    normalize_rewards: bool = setting(True, "Scale rewards by the deviation of their return.")
+    normalize_rewards: bool = setting(
+        True, "Scale the environment's rewards by the deviation of their return."
+    )
+    signals: tuple[Signal, ...] = setting((Extrinsic(),), "The rewards to learn from.")
+    cloning: Cloning | None = setting(None, "@Cloning() adds its update after each rollout's.")
 
     @property
-    def features(self) -> Features:
-        return Features(self.spaces.observation, self.normalize_observations)
+    def mix(self) -> Mix:
+        return Mix.of(self.signals, self.spaces, self.gamma)
 
-    @property
-    def policy(self) -> StochasticPolicy:
-        return StochasticPolicy(self.policy_network, self.spaces.action, self.initial_log_std)
+    def value(self, params: Tree, x: tf.Tensor) -> tf.Tensor:
+        """As [..., signals]."""
+        return self.value_network.apply(params["value"], x)
 
-    def value(self, params: Tree, features: tf.Tensor) -> tf.Tensor:
-        return tf.squeeze(self.value_network.apply(params["value"], features), axis=-1)
-
-    def init_params(self, key: tf.Tensor) -> Tree:
-        policy_key, value_key = random.split(key)
+    def init_state(self, key: tf.Tensor) -> Tree:
+        _, value_key, _, signal_key = random.split(key, 4)
+        params = self.init_params(key)
+        params["value"] = self.value_network.init(value_key, self.trunk.size, len(self.signals))
         return {
-            "policy": self.policy.init(policy_key, self.features.size),
-            "value": self.value_network.init(value_key, self.features.size, 1),
+            "params": params,
+            "observations": self.features.init(),
+            "signals": self.mix.init(signal_key),
+            "cloning_adam": gradients.init_adam(cloned(params)) if self.cloning else (),
         }
-
-    def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
-        normalizer = self.features.normalizer(state["observations"])
-        return {"policy": state["params"]["policy"], "normalizer": normalizer}
-
-    def noise_spec(self) -> Tree:
-        return self.policy.noise
-
-    def act(
-        self, params: Tree, observation: Tree, carry: Tree, noise: Tree
-    ) -> tuple[Tree, Tree, Feed]:
-        policy = self.policy(params["policy"], self.features(observation, params["normalizer"]))
-        action = policy.sample(noise)
-        return action, carry, {"log_prob": policy.log_prob(action)}
 
     def schedule(self) -> list[Phase]:
-        processors = [ScaleRewards(self.gamma)] if self.normalize_rewards else []
-        collect = Collect(self.sampler, self.buffer, processors=processors)
-        return [Phase([collect, Update(self.buffer)])]
+        gamma = self.mix.extrinsic_gamma
+        processors = [ScaleRewards(gamma)] if self.normalize_rewards and gamma is not None else []
+        stages: list[Collect | Update] = [
+            Collect(self.sampler, self.buffer, processors=processors),
+            Update(self.buffer),
+            *self.mix.stages(self.buffer, "train_signals"),
+            *([self.cloning.stage(self, "clone")] if self.cloning else []),
+        ]
+        return [Phase(stages)]
 
     def feed_spec(self) -> FeedSpec:
-        return batch_spec({**transition_spec(self.spaces), "log_prob": FLOAT}, axes=2)
+        step = {**transition_spec(self.spaces), **self.trunk.step_spec(), "log_prob": FLOAT}
+        return batch_spec(step, axes=2)
 
-    def estimate(self, state: Tree, feed: Feed) -> Feed:
-        """Advantages and value targets for a rollout, with all else that the loss reads."""
+    def values_around(self, state: Tree, steps: Feed) -> tuple[tf.Tensor, tf.Tensor]:
+        """The values of observations and of the next ones, each as [time, env, signals]."""
+        trunk, params = self.trunk, state["params"]
         normalizer = self.features.normalizer(state["observations"])
-        features = self.features(feed["observation"], normalizer)
-        values = self.value(state["params"], features)
-        next_values = self.value(
-            state["params"], self.features(feed["next_observation"], normalizer)
-        )
-        ends = feed["terminated"], feed["truncated"]
-        advantages = returns.generalized_advantages(
-            feed["reward"], values, next_values, *ends, self.gamma, self.gae_lambda
-        )
-        return {
-            "features": features,
-            "action": feed["action"],
+
+        def value(observation: Tree, carry: Tree) -> tuple[tf.Tensor, Tree]:
+            x, carry = trunk.step(params, self.features(observation, normalizer), carry, ["value"])
+            return self.value(params, x["value"]), carry
+
+        def both(step: Feed) -> tuple[tf.Tensor, tf.Tensor]:
+            values, carry = value(step["observation"], step.get("carry"))
+            # That is the memory after the step, before any reset.
+            return values, value(step["next_observation"], trunk.after(carry, step["action"]))[0]
+
+        return self.features.over_time(both, {k: x for k, x in steps.items() if k != "progress"})
+
+    def estimate(self, state: Tree, feed: Feed) -> tuple[Feed, Feed]:
+        """Advantages and value targets for a rollout with all else that a loss reads, and logs."""
+        values, next_values = self.values_around(state, feed)
+        rewards = self.mix.rewards(state["signals"], feed)
+        advantages = self.mix.advantages(rewards, values, next_values, feed, self.gae_lambda)
+        targets = values + advantages
+        samples = {
+            **self.perceive(state, feed),
             "log_prob": feed["log_prob"],
             "value": values,
-            "advantage": advantages,
-            "target": values + advantages,
+            # Standardising each signal's by itself would cancel the strengths.
+            "advantage": tf.reduce_mean(advantages, axis=-1),
+            "target": targets,
         }
+        fit = statistics.explained_variance(*(tf.reduce_sum(x, -1) for x in (values, targets)))
+        return samples, {**self.mix.means(reward=rewards, value=values), "explained_variance": fit}
+
+    def train_signals(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        signals, outputs = self.mix.learn(state["signals"], feed, key)
+        return {**state, "signals": signals}, outputs
+
+    def clone(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        assert self.cloning
+        params, adam, outputs = self.cloning.imitate(self, state, state["cloning_adam"], feed, key)
+        return {**state, "params": params, "cloning_adam": adam}, outputs

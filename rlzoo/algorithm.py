@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import tensorflow as tf
 from gymnasium.spaces import Space
 
+from rlzoo import masks
 from rlzoo.buffers import Buffer, OnPolicy
 from rlzoo.component import Component, setting
 from rlzoo.errors import UsageError
@@ -30,6 +31,7 @@ class Algorithm(Component, abc.ABC):
 
     action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = SIMPLE_SPACES
     multi_agent: ClassVar[bool] = False
+    takes_masks: ClassVar[bool] = False
     usual_steps: ClassVar[int] = 200_000
 
     gamma: float = setting(0.99, "Discount factor.", at_least=0, at_most=1)
@@ -52,6 +54,7 @@ class Algorithm(Component, abc.ABC):
         if spaces.agents and not self.multi_agent:
             raise UsageError(
                 f"{name} trains one agent, and the environment has a team: {listed(spaces.agents)}."
+                " (A Gym environment counts as one if its two spaces are dicts with the same keys.)"
             )
         if self.multi_agent and not spaces.agents:
             raise UsageError(
@@ -66,6 +69,10 @@ class Algorithm(Component, abc.ABC):
                     f"{name} cannot act in the space {action}{subject}. It takes: {kinds}."
                 )
         return dataclasses.replace(self, _spaces=spaces)
+
+    def allowed(self, observation: Tree) -> tf.Tensor | None:
+        """The action mask of observations as booleans [..., values], or None if there is none."""
+        return masks.allowed(self.spaces, observation) if self.takes_masks else None
 
     @abc.abstractmethod
     def init(self, key: tf.Tensor) -> Tree:

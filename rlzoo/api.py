@@ -6,37 +6,32 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlzoo import runtime
-from rlzoo.algorithm import Algorithm
+from rlzoo import masks, runtime
 from rlzoo.algorithms.model_learning import ModelLearning
 from rlzoo.compilation import Slot
-from rlzoo.configuration.building import Builder
-from rlzoo.configuration.names import Missing, isolated_gin
-from rlzoo.configuration.parsing import Binding, Statements
-from rlzoo.configuration.writing import resolved_text, value_text
+from rlzoo.configuration.names import Missing
+from rlzoo.configuration.parsing import Statements
+from rlzoo.configuration.writing import resolved_text
 from rlzoo.environments.making import env_name
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import Evaluation, Trial
 from rlzoo.experiment import Experiment
 from rlzoo.learner import Learner
-from rlzoo.maths.trees import Tree
 from rlzoo.multi_agent import MultiAgent
-from rlzoo.policy import AdaptedPolicy, TeamPolicy, TrainedPolicy, unpack_spaces
+from rlzoo.policy import AdaptedPolicy, MaskedPolicy, TeamPolicy, TrainedPolicy
+from rlzoo.reopening import PathLike, configured, open_run, reopened, without_environment
 from rlzoo.replanning import replanned
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.files import replace_text
 from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers import MetaSampler
 from rlzoo.samplers.episodes import Purpose, episode_seed
-from rlzoo.samplers.sampler import World
 from rlzoo.supervision import Result, Supervisor
 from rlzoo.teams import Team
-
-PathLike = str | os.PathLike[str]
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +59,7 @@ def train(
     for name in [gin_file] if isinstance(gin_file, str | os.PathLike) else gin_file or []:
         statements.add_file(name)
     statements.add_parameters([gin_param] if isinstance(gin_param, str) else gin_param or [])
-    with _configured(statements, settings) as (experiment, builder):
+    with configured(statements, settings) as (experiment, builder):
         runtime.use_threads(experiment.threads)
         with contextlib.closing(experiment.make_trainer()) as trainer:
             trainer.start()
@@ -84,13 +79,13 @@ def resume(run_dir: PathLike, total_steps: int | None = None, **settings: Any) -
         **settings: Fields of `train` for this call alone. They hand back what a gin file cannot
             hold, such as `env=lambda: ...`.
     """
-    folder, statements = _open(run_dir)
+    folder, statements = open_run(run_dir)
     with folder.locked():
         summary = folder.read_summary()
         if summary and (total_steps or 0) <= summary["step"]:
             _log.info(f"{folder.path} is finished, at step {summary['step']:,}.")
             return Result(folder.path, summary["step"], True, summary["metrics"])
-        with _configured(statements, {**settings, "total_steps": total_steps}) as (saved, builder):
+        with configured(statements, {**settings, "total_steps": total_steps}) as (saved, builder):
             experiment = _without_missing_callbacks(saved)
             runtime.use_threads(experiment.threads)
             with contextlib.closing(experiment.make_trainer()) as trainer:
@@ -131,7 +126,7 @@ def evaluate(
     """
     if episodes < 1:
         raise UsageError(f"The number of episodes must be at least 1, not {episodes}.")
-    with _reopened(run_dir, checkpoint, env=env, **settings) as (experiment, world, policy, params):
+    with reopened(run_dir, checkpoint, env=env, **settings) as (experiment, world, policy, params):
         seeds = [episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes)]
         trial = Trial(seeds, experiment.eval_max_steps, stochastic, adaptation_steps)
         with contextlib.closing(policy.evaluator(world, params, trial)) as evaluator:
@@ -167,7 +162,7 @@ def adapt(
         stochastic: Whether the policy that is returned samples its actions. Practice always does.
         **settings: Fields of `train` for this call alone, such as `env`.
     """
-    with _reopened(run_dir, checkpoint, **settings) as (_, world, policy, params):
+    with reopened(run_dir, checkpoint, **settings) as (_, world, policy, params):
         if not isinstance(policy.sampler, MetaSampler):
             raise UsageError(f"{policy.gin_name()} is no meta-learner, so it cannot adapt.")
         seed = episode_seed(Purpose.FINAL_EVALUATION, seed)
@@ -197,7 +192,7 @@ def replan(
         terminated: Likewise, to the steps that now end an episode too.
         goal: In place of a reward, observations. Reaching the abstract state of any pays and ends.
     """
-    with _without_environment(run_dir, "last") as (_, algorithm, params):
+    with without_environment(run_dir, "last") as (_, algorithm, params):
         if not isinstance(algorithm, ModelLearning):
             raise UsageError(f"{algorithm.gin_name()} has no plan. replan takes model-learning.")
     slots = Checkpoints(RunFolder(run_dir).checkpoints).load_tensors()
@@ -209,17 +204,19 @@ def replan(
 
 def load_policy(
     run_dir: PathLike, checkpoint: str = "last", *, stochastic: bool = False
-) -> TrainedPolicy | TeamPolicy:
+) -> TrainedPolicy | MaskedPolicy | TeamPolicy:
     """A run's policy, from its "last" or "best" checkpoint. It needs no environment."""
-    with _without_environment(run_dir, checkpoint) as (experiment, algorithm, params):
+    with without_environment(run_dir, checkpoint) as (experiment, algorithm, params):
         spaces, compile = algorithm.spaces, experiment.compile
         policy = TrainedPolicy(algorithm, spaces, params, stochastic=stochastic, compile=compile)
+    if masks.is_masked(spaces) and algorithm.takes_masks:
+        return MaskedPolicy(policy)
     return TeamPolicy(policy, spaces) if isinstance(spaces, Team) else policy
 
 
 def load_learner(run_dir: PathLike, seed: int = 0) -> Learner:
     """A multi-agent run's last state, to query or to train by hand. The run is left as it is."""
-    with _without_environment(run_dir, "last") as (_, algorithm, _):
+    with without_environment(run_dir, "last") as (_, algorithm, _):
         if not isinstance(algorithm, MultiAgent):
             raise UsageError(f"{algorithm.gin_name()} trains one agent, so it has no Learner.")
         learner = Learner(algorithm, algorithm.team.by_agent, seed)
@@ -227,67 +224,6 @@ def load_learner(run_dir: PathLike, seed: int = 0) -> Learner:
     slot.restore(Checkpoints(RunFolder(run_dir).checkpoints).load_tensors()["algorithm"])
     learner.state = slot.read()
     return learner
-
-
-@contextlib.contextmanager
-def _without_environment(
-    run_dir: PathLike, checkpoint: str
-) -> Iterator[tuple[Experiment, Algorithm, Tree]]:
-    folder, statements = _open(run_dir)
-    skip = Experiment.settings().keys() - {"algorithm", "compile"}
-    with _configured(statements, {}, skip=skip) as (experiment, _):
-        yield experiment, *_load(folder, experiment, checkpoint)
-
-
-@contextlib.contextmanager
-def _reopened(
-    run_dir: PathLike, checkpoint: str, **settings: Any
-) -> Iterator[tuple[Experiment, World, Algorithm, Tree]]:
-    """A run's policy, and an environment that it can act in."""
-    if "eval_episodes" in settings:
-        raise UsageError("eval_episodes is for evaluations during training. Pass episodes.")
-    folder, statements = _open(run_dir)
-    with _configured(statements, settings, skip=["callbacks"]) as (experiment, builder):
-        runtime.use_threads(experiment.threads)
-        algorithm, params = _load(folder, experiment, checkpoint)
-        with experiment.world() as world:
-            builder.refuse_unknown()
-        if not algorithm.spaces.accepts(world.spaces):
-            raise UsageError(
-                f"The policy was trained for {algorithm.spaces}, and cannot act in {world.spaces}."
-            )
-        yield experiment, dataclasses.replace(world, spaces=algorithm.spaces), algorithm, params
-
-
-@contextlib.contextmanager
-def _configured(
-    statements: Statements, settings: Mapping[str, Any], skip: Collection[str] = ()
-) -> Iterator[tuple[Experiment, Builder]]:
-    """Builds the experiment. With `skip`, the run is only read, and imports may fail."""
-    for name, value in settings.items():
-        if value is not None:
-            statements.bindings.append(Binding("", "train", name, value, f"--{name}"))
-            statements.text += f"train.{name} = {value_text(value)}\n"
-    with isolated_gin():
-        builder = Builder(statements, lenient=bool(skip))
-        yield builder.build(Experiment, skip), builder
-
-
-def _open(run_dir: PathLike) -> tuple[RunFolder, Statements]:
-    folder = RunFolder(run_dir)
-    folder.require_run()
-    statements = Statements()
-    statements.add_file(folder.resolved)
-    return folder, statements
-
-
-def _load(folder: RunFolder, experiment: Experiment, checkpoint: str) -> tuple[Algorithm, Tree]:
-    saved = Checkpoints(folder.checkpoints).load_policy(checkpoint)
-    if experiment.algorithm is None:
-        raise UsageError(f"{folder.resolved} names no algorithm.")
-    if not folder.summary.exists():
-        _log.warning(f"{folder.path} is unfinished. This policy is from step {saved['step']:,}.")
-    return experiment.algorithm.with_spaces(unpack_spaces(saved["spaces"])), saved["params"]
 
 
 def _without_missing_callbacks(experiment: Experiment) -> Experiment:

@@ -8,7 +8,6 @@ import tensorflow as tf
 from rlzoo.algorithm import Algorithm
 from rlzoo.buffers import Buffer
 from rlzoo.compilation import Slot
-from rlzoo.errors import UsageError
 from rlzoo.feed import FeedSpec
 from rlzoo.maths import random
 from rlzoo.samplers.sampler import Collector, World
@@ -83,14 +82,18 @@ class Assembly:
 
     def _updating(self, stage: Update) -> Updating:
         draws = [(self._filled(buffer), size) for buffer, size in stage.draws]
-        return Updating(stage, self._algorithm, self.state, draws, self._world.compile)
+        beside = {key: (self._filled(buffer), size) for key, (buffer, size) in stage.beside.items()}
+        return Updating(stage, self._algorithm, self.state, draws, beside, self._world.compile)
 
     def _new_storage(self, buffer: Buffer, sources: Sequence[FeedSpec]) -> Storage:
-        storage = Storage.create(f"buffer{len(self._storages)}", buffer, sources)
-        self._storages[id(buffer)], self.slots[storage.slot.name] = storage, storage.slot
-        return storage
+        return self._kept(Storage.create(f"buffer{len(self._storages)}", buffer, sources))
 
     def _filled(self, buffer: Buffer) -> Storage:
-        if id(buffer) not in self._storages:
-            raise UsageError(f"No Collect stage fills {buffer}, which another stage reads.")
-        return self._storages[id(buffer)]
+        if id(buffer) in self._storages:
+            return self._storages[id(buffer)]
+        slot = Slot(f"buffer{len(self._storages)}", buffer.load(self._world.spaces))
+        return self._kept(Storage(buffer, {}, slot))
+
+    def _kept(self, storage: Storage) -> Storage:
+        self._storages[id(storage.buffer)], self.slots[storage.slot.name] = storage, storage.slot
+        return storage

@@ -81,6 +81,15 @@ def _parse(argv: list[str]) -> dict[str, Any]:
     flag("--adaptation_steps", type=_count, help="of a meta-learner (default: as in training)")
     flag("--json", action="store_true", dest="as_json", help="print one JSON object")
 
+    flag = add("record", _record, "Write a run's episodes as a Minari dataset.").add_argument
+    flag("run_dir")
+    flag("--output", required=True, help="the dataset's folder, new or empty")
+    flag("--episodes", type=_count, default=10, help="how many (default: 10)")
+    flag("--env", help=f"in place of the run's: {env_help}")
+    flag("--seed", type=int, default=0, help="chooses the episodes")
+    flag("--checkpoint", choices=["last", "best"], default="last")
+    flag("--stochastic", action="store_true", help="sample actions as in training")
+
     add("list", _list, "List the algorithms and presets.")
     flag = add("describe", _describe, "Show the gin fields of an algorithm or a part.").add_argument
     flag("name", help="such as ppo, Rollouts or train")
@@ -122,6 +131,10 @@ def _evaluate(as_json: bool, **options: Any) -> None:
     with runtime.printing_to_stderr():
         evaluation = rlzoo.evaluate(**options)
     print(json.dumps(dataclasses.asdict(evaluation)) if as_json else evaluation.summary())
+
+
+def _record(**options: Any) -> None:
+    rlzoo.record(**options)
 
 
 def _list() -> None:

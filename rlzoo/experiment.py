@@ -2,18 +2,23 @@
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from rlzoo import registry
+from rlzoo import masks, registry
 from rlzoo.algorithm import Algorithm
 from rlzoo.compiled import CompiledEnv
 from rlzoo.component import Component, setting
+from rlzoo.environments.families import is_family
 from rlzoo.environments.making import Env, make_env, spaces_of, warn_of_unsaved_statistics
+from rlzoo.environments.masking import MaskedEnv, has_info_masks
 from rlzoo.errors import UsageError
 from rlzoo.samplers.sampler import World
 from rlzoo.spaces import Spaces
 from rlzoo.training import Trainer
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,8 +77,30 @@ class Experiment(Component):
     @contextlib.contextmanager
     def world(self) -> Iterator[World]:
         with contextlib.closing(self.make_env()) as example:
-            spaces = spaces_of(example)
-            yield World(self.make_env, example, spaces, self.seed, self.compile, self.log_info)
+            make: Callable[[], Any] = self.make_env
+            if self._uses_masks(example):
+                example, make = _masked(example), lambda: _masked(self.make_env())
+            yield World(make, example, spaces_of(example), self.seed, self.compile, self.log_info)
+
+    def _uses_masks(self, env: Any) -> bool:
+        """Whether an environment has masks that the algorithm heeds."""
+        algorithm, spaces = self.algorithm, spaces_of(env)
+        is_compiled, is_able = (
+            isinstance(env, CompiledEnv),
+            bool(algorithm and algorithm.takes_masks),
+        )
+        # A family may have no task yet, and then cannot be reset.
+        can_try = not is_compiled and (is_able or not is_family(env))
+        has_masks = masks.is_masked(spaces) or (can_try and has_info_masks(env, spaces))
+        if has_masks and algorithm and not is_able:
+            _log.warning(
+                f"The environment gives action masks, which {algorithm.gin_name()} ignores."
+            )
+        return has_masks and is_able
+
+
+def _masked(env: Env | CompiledEnv) -> Env | CompiledEnv:
+    return env if isinstance(env, CompiledEnv) else MaskedEnv(env)
 
 
 def _fitted(algorithm: Algorithm, spaces: Spaces) -> Algorithm:

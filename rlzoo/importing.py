@@ -7,7 +7,18 @@ from types import ModuleType
 
 from rlzoo.errors import UsageError
 
-_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "gym": "gym", "mpe2": "mpe", "pygame": "all"}
+_EXTRAS = {
+    "box2d": "box2d",
+    "mujoco": "mujoco",
+    "gym": "gym",
+    "mpe2": "mpe",
+    "pygame": "all",
+    "ale_py": "atari",
+    "opencv-python": "atari",
+    "minigrid": "minigrid",
+    "popgym": "popgym",
+    "pyarrow": "arrow",
+}
 
 
 def import_module(name: str) -> ModuleType:

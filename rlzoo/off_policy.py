@@ -1,6 +1,7 @@
 """What algorithms that learn from replay have in common: a schedule, a feed and a warm-up."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from rlzoo.component import setting
 from rlzoo.errors import UsageError
 from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec, transition_spec
 from rlzoo.maths.annealing import Annealed
+from rlzoo.maths.distributions import masked
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import Features
@@ -50,7 +52,7 @@ class OffPolicy(Algorithm):
 
     @property
     def warmup_policy(self) -> Any:
-        return UniformPolicy(self.spaces.action)
+        return UniformPolicy(self.spaces.action, self.allowed)
 
     def with_spaces(self, spaces: Spaces) -> Any:
         fitted = super().with_spaces(spaces)
@@ -89,7 +91,7 @@ class OffPolicy(Algorithm):
         moments = self.features.update(state["observations"], feed["observation"])
         return {**state, "observations": moments}, {}
 
-    def encode(self, state: Tree, feed: Feed) -> tuple[tf.Tensor, tf.Tensor]:
+    def encode(self, state: Tree, feed: Feed) -> tuple[Tree, Tree]:
         """The features of a feed's observations and of its next ones, by today's moments."""
         normalizer = self.features.normalizer(state["observations"])
         before, after = (
@@ -105,9 +107,10 @@ def bootstrapped(feed: Feed, next_values: tf.Tensor) -> tf.Tensor:
 
 @dataclasses.dataclass(frozen=True)
 class UniformPolicy:
-    """Takes every action of a space with equal chance."""
+    """Takes every action of a space with equal chance. A Discrete's can be masked."""
 
     space: Space[Any]
+    allowed: Callable[[Tree], tf.Tensor | None] = lambda observation: None
 
     def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
         return ()
@@ -129,7 +132,9 @@ class UniformPolicy:
             if isinstance(part, Box):
                 return 2.0 * noise - 1.0
             if isinstance(part, Discrete):
-                return tf.argmax(noise, axis=-1, output_type=tf.int32)
+                return tf.argmax(
+                    masked(noise, self.allowed(observation)), axis=-1, output_type=tf.int32
+                )
             return tf.cast(noise * choices(part)[0].ravel().astype(np.float32), tf.int32)
 
         return tf.nest.map_structure(action, structure(self.space), noise), carry, {}

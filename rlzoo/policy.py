@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
+from rlzoo import masks
 from rlzoo.acting import Actor, Policy, action_unpacker
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.environments.parallel import Translator
@@ -72,6 +73,30 @@ class AdaptedPolicy(TrainedPolicy):
     mean_return_by_adaptation_step: list[float]
 
 
+class MaskedPolicy:
+    """Never takes an action that `action_mask`, or a mask in the observation, forbids."""
+
+    def __init__(self, policy: TrainedPolicy) -> None:
+        given = masks.as_given(policy.spaces)
+        self.observation_space, self.action_space = given.observation, given.action
+        self.reset = policy.reset
+        self._policy, self._reader = policy, masks.MaskReader(given.action)
+        self._is_from_info = masks.is_from_info(policy.spaces)
+
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        reader = self._reader
+        mask = reader.everything if action_mask is None else reader.read(action_mask)
+        if self._is_from_info:
+            observation = {"observation": observation, masks.KEY: mask}
+        elif isinstance(observation, Mapping):
+            if masks.KEY in observation:
+                mask = mask & reader.read(observation[masks.KEY])
+            observation = {**observation, masks.KEY: masks.unflatten(self._policy.spaces, mask)}
+        if fault := reader.first_empty(mask):
+            raise UsageError(f"The policy was given {fault[1]}.")
+        return self._policy(observation)
+
+
 class TeamPolicy:
     """Takes a dict with the observations of the agents that are to act, and gives their actions."""
 
@@ -117,7 +142,8 @@ def _pack(space: Space[Any]) -> Tree:
     if isinstance(space, MultiDiscrete):
         return {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
     assert isinstance(space, MultiBinary)
-    return {"kind": "MultiBinary", "n": space.n}
+    kind = "MaskFromInfo" if isinstance(space, masks.MaskFromInfo) else "MultiBinary"
+    return {"kind": kind, "n": space.n}
 
 
 def _unpack(packed: Tree) -> Space[Any]:
@@ -132,4 +158,6 @@ def _unpack(packed: Tree) -> Space[Any]:
             return Discrete(int(n), start=int(start), dtype=n.dtype)
         case {"kind": "MultiDiscrete", "nvec": nvec, "start": start}:
             return MultiDiscrete(nvec, dtype=nvec.dtype, start=start)
+        case {"kind": "MaskFromInfo", "n": n}:
+            return masks.MaskFromInfo(n)
     return MultiBinary(packed["n"])

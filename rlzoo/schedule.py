@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlzoo.acting import Policy
@@ -51,6 +51,7 @@ class Update:
             then does not depend on how the sampler divides the steps.
         every: Runs only in iterations that reach a multiple of this many environment steps, and
             in those that take none.
+        beside: More buffers, each with a batch size. The feed holds each draw under its key.
     """
 
     source: Buffer | Sequence[Buffer] | None = None
@@ -60,6 +61,7 @@ class Update:
     repeats: int = 1
     per_step: float | None = None
     every: int | None = None
+    beside: Mapping[str, tuple[Buffer, int]] = dataclasses.field(default_factory=dict)
 
     @property
     def draws(self) -> list[tuple[Buffer, Any]]:

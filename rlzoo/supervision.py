@@ -75,7 +75,12 @@ class Supervisor:
     def run(self) -> Result:
         trainer = self._trainer
         progress = Progress(self._step, trainer.total_steps)
-        _log.info(f"Training in {self._folder.path}. Acting runs on {'; '.join(trainer.backends)}.")
+        acting = (
+            f"Acting runs on {'; '.join(trainer.backends)}"
+            if trainer.backends
+            else "It takes no steps"
+        )
+        _log.info(f"Training in {self._folder.path}. {acting}.")
         with _caught_signals() as signals:
             try:
                 stopping = self._settle(progress, signals)

@@ -9,10 +9,11 @@ from rlzoo.component import setting
 from rlzoo.feed import Feed
 from rlzoo.maths import gradients, random
 from rlzoo.maths.annealing import Annealed, anneal
-from rlzoo.maths.distributions import choose
+from rlzoo.maths.distributions import choose, masked
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import MLP, Network
+from rlzoo.networks import MLP, Features, Network
+from rlzoo.networks.encoders import EncoderChoice, encoder_setting
 from rlzoo.off_policy import OffPolicy, bootstrapped
 from rlzoo.registry import register
 from rlzoo.samplers import Rollouts, Sampler
@@ -26,6 +27,7 @@ class DQN(OffPolicy):
     """Deep Q-learning with a target network, epsilon-greedy acting and the Huber loss."""
 
     action_spaces = (Discrete,)
+    takes_masks = True
 
     sampler: Sampler = setting(Rollouts(num_envs=1, steps=32), "Collects experience.")
     learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "Adam's step size.", at_least=0)
@@ -34,6 +36,7 @@ class DQN(OffPolicy):
         0.5, "Updates for each environment step.", above=0, at_most=10_000
     )
     network: Network = setting(MLP((128, 128), "relu", "fan_in"), "Maps features to action values.")
+    image_encoder: EncoderChoice = encoder_setting()
     epsilon: Annealed = setting(
         {0.0: 1.0, 0.15: 0.05}, "Chance of a uniform action.", at_least=0, at_most=1
     )
@@ -46,8 +49,13 @@ class DQN(OffPolicy):
     def actions(self) -> int:
         return int(choices(self.spaces.action)[0])
 
-    def q(self, params: Tree, features: tf.Tensor) -> tf.Tensor:
+    @property
+    def features(self) -> Features:
+        return dataclasses.replace(super().features, encoder=self.image_encoder)
+
+    def q(self, params: Tree, features: Tree) -> tf.Tensor:
         """The value of every action, as [batch, actions]."""
+        features = self.features.embed(params["encoders"], features)
         q = self.network.apply(params["actions"], features)
         if self.dueling:
             q += self.network.apply(params["value"], features) - tf.reduce_mean(
@@ -56,8 +64,11 @@ class DQN(OffPolicy):
         return q
 
     def init(self, key: tf.Tensor) -> Tree:
-        action_key, value_key = random.split(key)
-        params = {"actions": self.network.init(action_key, self.features.size, self.actions)}
+        action_key, value_key, encoder_key = random.split(key, 3)
+        params = {
+            "encoders": self.features.init_encoders(encoder_key),
+            "actions": self.network.init(action_key, self.features.size, self.actions),
+        }
         if self.dueling:
             params["value"] = self.network.init(value_key, self.features.size, 1)
         return {
@@ -70,7 +81,7 @@ class DQN(OffPolicy):
     def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
         return {
             # V is the same for every action, so acting does without it.
-            "actions": state["params"]["actions"],
+            **{name: state["params"][name] for name in ("encoders", "actions")},
             "normalizer": self.features.normalizer(state["observations"]),
             "epsilon": anneal(self.epsilon, progress),
         }
@@ -83,13 +94,19 @@ class DQN(OffPolicy):
         self, params: Tree, observation: Tree, carry: Tree, noise: Tree
     ) -> tuple[Tree, Tree, Feed]:
         features = self.features(observation, params["normalizer"])
-        scores = self.network.apply(params["actions"], features)
-        return self.epsilon_greedy(scores, params["epsilon"], noise), carry, {}
+        q = self.network.apply(params["actions"], self.features.embed(params["encoders"], features))
+        return (
+            self.epsilon_greedy(q, params["epsilon"], noise, self.allowed(observation)),
+            carry,
+            {},
+        )
 
-    def epsilon_greedy(self, scores: tf.Tensor, epsilon: Tree, noise: Tree) -> tf.Tensor:
+    def epsilon_greedy(
+        self, scores: tf.Tensor, epsilon: Tree, noise: Tree, allowed: tf.Tensor | None = None
+    ) -> tf.Tensor:
         if noise is not None:
             scores = tf.where(noise[:, :1] < epsilon, noise[:, 1:], scores)
-        return tf.argmax(scores, axis=-1, output_type=tf.int32)
+        return tf.argmax(masked(scores, allowed), axis=-1, output_type=tf.int32)
 
     def updates(self) -> list[Update]:
         return [Update(method="copy_to_target", every=self.target_period), *super().updates()]
@@ -101,7 +118,8 @@ class DQN(OffPolicy):
         features, next_features = self.encode(state, feed)
         next_q = self.q(state["target"], next_features)
         ranking = self.q(state["params"], next_features) if self.double else next_q
-        targets = bootstrapped(feed, choose(next_q, tf.argmax(ranking, axis=-1)))
+        best = tf.argmax(masked(ranking, self.allowed(feed["next_observation"])), axis=-1)
+        targets = bootstrapped(feed, choose(next_q, best))
 
         def loss(params: Tree) -> tuple[tf.Tensor, Feed]:
             q = choose(self.q(params, features), feed["action"])

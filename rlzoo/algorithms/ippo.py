@@ -16,6 +16,8 @@ from rlzoo.multi_agent import MultiAgent, joint_action, next_values, noise_for
 from rlzoo.networks import StochasticPolicy
 from rlzoo.networks.teams import TeamFeatures, by_group
 from rlzoo.registry import register
+from rlzoo.signals import Extrinsic, Signal
+from rlzoo.spaces import SIMPLE_SPACES
 
 
 @register("ippo")
@@ -23,11 +25,19 @@ from rlzoo.registry import register
 class IPPO(PPO, MultiAgent):
     """Independent PPO: each agent runs PPO on its own observations and rewards."""
 
+    action_spaces = SIMPLE_SPACES
+    takes_masks = False
+
     gamma: float = setting(0.95, "Discount factor.", at_least=0, at_most=1)
     entropy_coefficient: Annealed = setting(0.01, "Weight of the entropy bonus.", at_least=0)
     max_gradient_norm: float | None = setting(0.5, "For each network by itself.", above=0)
     normalize_values: bool = setting(True, "Fit the values to standardised returns.")
     normalize_rewards: bool = fixed(False)
+    image_encoder: None = fixed(None)
+    memory: None = fixed(None)
+    previous_action: bool = fixed(False)
+    signals: tuple[Signal, ...] = fixed((Extrinsic(),))
+    cloning: None = fixed(None)
 
     @property
     def features(self) -> TeamFeatures:  # type: ignore[override]
@@ -87,6 +97,7 @@ class IPPO(PPO, MultiAgent):
 
     def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         samples, moments = self.prepare(state, feed)
+        samples = tf.nest.map_structure(lambda x: x[None], samples)
         learnt, outputs = self.run_epochs(state, samples, feed["progress"], key)
         observations = self.features.update(state["observations"], feed["observation"])
         return {**learnt, "observations": observations, "returns": moments}, outputs
@@ -132,11 +143,13 @@ class IPPO(PPO, MultiAgent):
             own = {key: by_group(self.team, x)[index] for key, x in rows.items()}
             own = trees.swap_axes({**own, "action": batch["action"][index]})
             places = self.team.groups[index].places
-            loss, terms = self.objective(policy, values[places], own, progress)
+            own |= {key: own[key][..., None] for key in ("value", "target")}
+            loss, terms = self.objective(policy, values[places, :, None], own, progress)
             groups.append({"loss": loss, **terms})
         return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *groups)
 
     def loss(self, params: Tree, batch: Feed, progress: tf.Tensor) -> tuple[tf.Tensor, Feed]:
+        batch = trees.merge_axes(batch)
         terms = self.agent_losses(params, batch, progress)
         took_part = tf.reduce_any(batch["alive"] & batch["valid"][:, None], axis=0)
         loss = tf.reduce_sum(terms.pop("loss"))

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from rlzoo.algorithms.sac import SAC
 from rlzoo.buffers import Buffer, RecentRollouts
-from rlzoo.component import setting
+from rlzoo.component import fixed, setting
 from rlzoo.dynamics import Ensemble, ModelRollouts
 from rlzoo.feed import Feed
 from rlzoo.maths import random
@@ -25,7 +25,9 @@ class MBPO(SAC, ModelBased):
     """Model-Based Policy Optimization: SAC, mostly on short paths that branch off real states."""
 
     usual_steps = 10_000
+    takes_masks = False
 
+    image_encoder: None = fixed(None)
     model: Ensemble = setting(Ensemble(members=7, elites=5), "Predicts what follows an action.")
     model_sampler: ModelRollouts = setting(ModelRollouts(), "Imagines paths after each fit.")
     model_buffer: Buffer = setting(RecentRollouts(), "Keeps their steps.")

@@ -11,7 +11,7 @@ from rlzoo.abstraction.evaluation import AbstractionEvaluator
 from rlzoo.abstraction.prior import Prior
 from rlzoo.algorithms.dqn import DQN
 from rlzoo.buffers import Buffer, Dataset, Replay
-from rlzoo.component import setting
+from rlzoo.component import fixed, setting
 from rlzoo.evaluation import Evaluator, Trial
 from rlzoo.feed import Feed, FeedSpec, dataset_spec
 from rlzoo.maths import gradients, holdout, random
@@ -37,7 +37,9 @@ class ModelLearning(DQN):
     """
 
     usual_steps = 60_000
+    takes_masks = False
 
+    image_encoder: None = fixed(None)
     gamma: float = setting(0.9, "Discount factor.", at_least=0, below=1)
     buffer: Buffer = setting(Replay(100_000), "The teacher's experience.")
     epsilon: Annealed = setting({0.0: 1.0, 0.5: 0.3}, "The teacher's.", at_least=0, at_most=1)

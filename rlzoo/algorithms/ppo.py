@@ -8,7 +8,7 @@ import tensorflow as tf
 from rlzoo.actor_critic import ActorCritic
 from rlzoo.component import setting
 from rlzoo.feed import Feed
-from rlzoo.maths import estimators, gradients, loops, random, statistics, trees
+from rlzoo.maths import estimators, gradients, loops, statistics, trees
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
@@ -36,33 +36,27 @@ class PPO(ActorCritic):
     normalize_advantages: bool = setting(True, "Standardise advantages in each minibatch.")
 
     def init(self, key: tf.Tensor) -> Tree:
-        params = self.init_params(key)
-        return {
-            "params": params,
-            "adam": gradients.init_adam(params),
-            "observations": self.features.init(),
-        }
+        state = self.init_state(key)
+        return {**state, "adam": gradients.init_adam(state["params"])}
 
     def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
-        samples = trees.merge_axes(self.estimate(state, feed))
+        samples, estimates = self.estimate(state, feed)
         learnt, outputs = self.run_epochs(state, samples, feed["progress"], key)
-        fit = statistics.explained_variance(samples["value"], samples["target"])
         # The moments move last, so that the update sees the features that the policy acted on.
         observations = self.features.update(state["observations"], feed["observation"])
-        return {**learnt, "observations": observations}, {**outputs, "explained_variance": fit}
+        return {**state, **learnt, "observations": observations}, {**outputs, **estimates}
 
     def run_epochs(
         self, state: Tree, samples: Feed, progress: tf.Tensor, key: tf.Tensor
     ) -> tuple[Tree, Feed]:
-        """The `params` and `adam` of the state, after all minibatches."""
-        size = samples["value"].shape[0]
-        indices, valid = random.minibatches(key, size, self.batch_size, self.epochs)
+        """The `params` and `adam` of the state, after all minibatches of samples [time, env]."""
+        batches = self.trunk.minibatches(samples, key, self.batch_size, self.epochs)
         learning_rate = anneal(self.learning_rate, progress)
         kl_limit = 1.5 * (self.target_kl or math.inf)
 
         def step(carry: Tree, index: tf.Tensor) -> tuple[Tree, Feed]:
             params, adam, _ = carry
-            batch = {**trees.take(samples, indices[index]), "valid": valid[index]}
+            batch = batches[index]
             gradient, outputs = gradients.gradient(lambda p: self.loss(p, batch, progress), params)
             stepped = self.descend(params, gradient, adam, learning_rate)
             too_far = outputs["kl"] > kl_limit
@@ -72,7 +66,7 @@ class PPO(ActorCritic):
 
         start = (state["params"], state["adam"], tf.constant(False))
         (params, adam, _), outputs = loops.repeat(
-            step, start, indices.shape[0], stop=lambda carry: carry[2]
+            step, start, len(batches), stop=lambda carry: carry[2]
         )
         return {"params": params, "adam": adam}, {**outputs, "learning_rate": learning_rate}
 
@@ -81,13 +75,13 @@ class PPO(ActorCritic):
         return gradients.adam(params, gradient, adam, rate, epsilon=1e-5, max_norm=limit)
 
     def loss(self, params: Tree, batch: Feed, progress: tf.Tensor) -> tuple[tf.Tensor, Feed]:
-        policy = self.policy(params["policy"], batch["features"])
-        return self.objective(policy, self.value(params, batch["features"]), batch, progress)
+        policy, x, rows = self.replay(params, batch)
+        return self.objective(policy, self.value(params, x["value"]), rows, progress)
 
     def objective(
         self, policy: Distribution, values: tf.Tensor, batch: Feed, progress: tf.Tensor
     ) -> tuple[tf.Tensor, Feed]:
-        """Equation 9 of the paper, as a loss. The samples lie along the last axis."""
+        """Equation 9 of the paper, as a loss. Samples lie along the last axis before signals."""
         log_ratio = policy.log_prob(batch["action"]) - batch["log_prob"]
         ratio, clip_range = tf.exp(log_ratio), anneal(self.clip_range, progress)
         advantages = batch["advantage"]
@@ -102,7 +96,7 @@ class PPO(ActorCritic):
 
         terms = {
             "policy_loss": -estimators.clipped(ratio, advantages, clip_range),
-            "value_loss": value_errors,
+            "value_loss": tf.reduce_mean(value_errors, axis=-1),
             "entropy": policy.entropy(),
             "kl": ratio - 1.0 - log_ratio,
             "clip_fraction": tf.cast(tf.abs(ratio - 1.0) > clip_range, tf.float32),

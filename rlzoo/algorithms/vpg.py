@@ -5,7 +5,7 @@ import dataclasses
 import tensorflow as tf
 
 from rlzoo.actor_critic import ActorCritic
-from rlzoo.component import setting
+from rlzoo.component import fixed, setting
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators, gradients, loops, random, statistics, trees
 from rlzoo.maths.annealing import Annealed, anneal
@@ -26,18 +26,21 @@ class VPG(ActorCritic):
     value_learning_rate: Annealed = setting(1e-3, "Adam's step size for the values.", at_least=0)
     value_epochs: int = setting(5, "Passes over each rollout.", at_least=1, at_most=10_000)
     value_batch_size: int = setting(128, "Samples in one step of the values.", at_least=1)
+    image_encoder: None = fixed(None)
+    memory: None = fixed(None)
+    previous_action: bool = fixed(False)
 
     def init(self, key: tf.Tensor) -> Tree:
-        params = self.init_params(key)
+        state = self.init_state(key)
         return {
-            "params": params,
-            "policy_step": self.policy_step.init(params["policy"]),
-            "adam": gradients.init_adam({"value": params["value"]}),
-            "observations": self.features.init(),
+            **state,
+            "policy_step": self.policy_step.init(state["params"]["policy"]),
+            "adam": gradients.init_adam({"value": state["params"]["value"]}),
         }
 
     def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
-        samples = trees.merge_axes(self.estimate(state, feed))
+        samples, estimates = self.estimate(state, feed)
+        samples = trees.merge_axes(samples)
         surrogate = self.surrogate(
             {**samples, "advantage": statistics.standardize(samples["advantage"])}
         )
@@ -46,19 +49,19 @@ class VPG(ActorCritic):
         )
         (value, adam), fitting = self.fit_values(state, samples, feed["progress"], key)
         state = {
-            "params": {"policy": policy, **value},
+            **state,
+            "params": {**state["params"], "policy": policy, **value},
             "policy_step": step_state,
             "adam": adam,
             "observations": self.features.update(state["observations"], feed["observation"]),
         }
-        fit = statistics.explained_variance(samples["value"], samples["target"])
-        return state, {**outputs, **fitting, "explained_variance": fit}
+        return state, {**outputs, **fitting, **estimates}
 
     def surrogate(self, samples: Feed) -> Surrogate:
         """The ratio's gradient at the sampling policy is that of log-probability."""
 
         def evaluate(weights: Tree) -> tuple[tf.Tensor, Distribution]:
-            policy = self.policy(weights, samples["features"])
+            policy = self.policy(weights, samples["features"], samples.get("allowed"))
             log_prob = policy.log_prob(samples["action"])
             gain = estimators.likelihood_ratio(log_prob, samples["log_prob"], samples["advantage"])
             return -tf.reduce_mean(gain), policy
@@ -79,7 +82,7 @@ class VPG(ActorCritic):
             features, target = trees.take((samples["features"], samples["target"]), indices[index])
 
             def loss(params: Tree) -> tuple[tf.Tensor, Feed]:
-                errors = tf.square(self.value(params, features) - target)
+                errors = tf.reduce_mean(tf.square(self.value(params, features) - target), axis=-1)
                 value = statistics.masked_mean(errors, valid[index])
                 return value, {"value_loss": value}
 

@@ -2,6 +2,7 @@
 
 from rlzoo.buffers.buffer import Buffer
 from rlzoo.buffers.dataset import Dataset, EpisodeStarts, RecentRollouts
+from rlzoo.buffers.demonstrations import Demonstrations, FromDemonstrations
 from rlzoo.buffers.on_policy import OnPolicy
 from rlzoo.buffers.prioritized import PrioritizedReplay
 from rlzoo.buffers.replay import Replay
@@ -9,7 +10,9 @@ from rlzoo.buffers.replay import Replay
 __all__ = [
     "Buffer",
     "Dataset",
+    "Demonstrations",
     "EpisodeStarts",
+    "FromDemonstrations",
     "OnPolicy",
     "PrioritizedReplay",
     "RecentRollouts",

@@ -6,8 +6,10 @@ import dataclasses
 import tensorflow as tf
 
 from rlzoo.component import Component
+from rlzoo.errors import UsageError
 from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths.trees import Tree
+from rlzoo.spaces import Spaces
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +19,10 @@ class Buffer(Component, abc.ABC):
     @abc.abstractmethod
     def init(self, spec: FeedSpec) -> Tree:
         """Empty storage for rollouts of the given spec, whose leading axes are [time, env]."""
+
+    def load(self, spaces: Spaces) -> Tree:
+        """The storage of a buffer that no stage fills."""
+        raise UsageError(f"No Collect stage fills {self}, which another stage reads.")
 
     @abc.abstractmethod
     def add(self, storage: Tree, rollout: Feed) -> Tree:

@@ -105,8 +105,8 @@ class Builder:
                 values[name] = self._bound_value(chosen[name], inner, default=value)
             elif name in chosen:
                 self._excuse(chosen[name])
-            elif isinstance(value, Component):
-                values[name] = self._component(type(value), value, inner, "")
+            else:
+                values[name] = self._with_bindings(value, inner)
         try:
             return kind(**{k: v for k, v in values.items() if v is not dataclasses.MISSING})
         except SettingError as error:
@@ -117,6 +117,14 @@ class Builder:
             raise _Located(f"{chosen[error.field].where}: {problem}") from None
         except TypeError as error:
             raise UsageError(f"{kind.gin_name()} cannot be built: {error}") from error
+
+    def _with_bindings(self, default: Any, path: Path) -> Any:
+        """A default value, with the bindings applied to the components in it."""
+        if isinstance(default, Component):
+            return self._component(type(default), default, path, "")
+        if type(default) is tuple:
+            return tuple(self._with_bindings(x, item_path(path, i)) for i, x in enumerate(default))
+        return default
 
     def _choose(
         self, aliases: set[str], fields: Collection[str] | None, path: Path, scope: str

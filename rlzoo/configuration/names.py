@@ -67,7 +67,7 @@ def find(name: str, modules: Iterable[str]) -> Any:
 def component_names() -> list[str]:
     """The gin names of all components, including those of algorithms not yet imported."""
     registry.load_all()
-    for package in ("buffers", "dynamics", "networks", "samplers"):
+    for package in ("buffers", "dynamics", "networks", "samplers", "signals"):
         importlib.import_module(f"rlzoo.{package}")
     return list(Component.kinds)
 

@@ -83,12 +83,16 @@ def as_python(env: Env | CompiledEnv) -> Env:
 
 
 def first_observation(env: Env, seed: int) -> Any:
+    return checked_reset(env, seed)[0]
+
+
+def checked_reset(env: Env, seed: int | None) -> tuple[Any, Any]:
     result = env.reset(seed=seed)
     if not (isinstance(result, tuple) and len(result) == 2):
         raise UsageError(
             f"{env}.reset must return (observation, info), not {type(result).__name__}."
         )
-    return result[0]
+    return result
 
 
 def require_distinct(envs: Sequence[Env]) -> None:

@@ -9,6 +9,8 @@ import math
 
 import tensorflow as tf
 
+from rlzoo.maths.trees import Tree
+
 # Far enough down that its probability is exactly 0, yet finite, so that 0 * logit is 0 too.
 IMPOSSIBLE = -1e30
 LOG_STD_RANGE = (-20.0, 2.0)
@@ -41,6 +43,10 @@ class Gaussian:
         return tf.reduce_sum(
             0.5 * (tf.square(shift) + tf.math.expm1(2 * narrowing)) - narrowing, -1
         )
+
+    def imitation_error(self, action: tf.Tensor) -> tf.Tensor:
+        """The squared distance of the mean. Fitting a sample instead would shrink the deviation."""
+        return tf.reduce_sum(tf.square(self.mean - action), axis=-1)
 
     @property
     def parameters(self) -> list[tf.Tensor]:
@@ -105,6 +111,10 @@ class Categorical:
         ours, theirs = self.log_probs(), other.log_probs()
         return self._total(tf.reduce_sum(tf.exp(ours) * (ours - theirs), axis=-1))
 
+    def imitation_error(self, action: tf.Tensor) -> tf.Tensor:
+        """The cross-entropy."""
+        return -self.log_prob(action)
+
     @property
     def parameters(self) -> list[tf.Tensor]:
         return [self.logits]
@@ -116,7 +126,54 @@ class Categorical:
         return tf.reduce_sum(by_branch, axis=-1) if self.branched else by_branch
 
 
-Distribution = Gaussian | Categorical
+@dataclasses.dataclass(frozen=True)
+class Independent:
+    """A tree of distributions that are drawn apart. Actions and noise are trees like it."""
+
+    parts: Tree
+
+    def sample(self, noise: Tree) -> Tree:
+        if noise is None:
+            return tf.nest.map_structure(lambda part: part.sample(None), self.parts)
+        return tf.nest.map_structure(lambda part, own: part.sample(own), self.parts, noise)
+
+    def log_prob(self, action: Tree) -> tf.Tensor:
+        return self._total("log_prob", action)
+
+    def entropy(self) -> tf.Tensor:
+        return self._total("entropy")
+
+    def kl(self, other: "Distribution") -> tf.Tensor:
+        """KL(self || other)."""
+        assert isinstance(other, Independent)
+        return self._total("kl", other.parts)
+
+    def imitation_error(self, action: Tree) -> tf.Tensor:
+        return self._total("imitation_error", action)
+
+    @property
+    def parameters(self) -> list[tf.Tensor]:
+        return [x for part in tf.nest.flatten(self.parts) for x in part.parameters]
+
+    def with_parameters(self, parameters: list[tf.Tensor]) -> "Independent":
+        rest = iter(parameters)
+        return Independent(
+            tf.nest.map_structure(
+                lambda part: part.with_parameters([next(rest) for _ in part.parameters]), self.parts
+            )
+        )
+
+    def _total(self, method: str, *arguments: Tree) -> tf.Tensor:
+        rows = zip(*map(tf.nest.flatten, (self.parts, *arguments)), strict=True)
+        return tf.add_n([getattr(part, method)(*own) for part, *own in rows])
+
+
+Distribution = Gaussian | Categorical | Independent
+
+
+def masked(scores: tf.Tensor, allowed: tf.Tensor | None) -> tf.Tensor:
+    """Logits or values in which what is not allowed is never the largest, and has no gradient."""
+    return scores if allowed is None else tf.where(allowed, scores, IMPOSSIBLE)
 
 
 def choose(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:

@@ -1,15 +1,21 @@
 """From raw observations of any space to the float vector that a network takes."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, MultiBinary, Space
 
-from rlzoo.maths import statistics, trees
+from rlzoo.errors import UsageError
+from rlzoo.masks import MaskFromInfo
+from rlzoo.maths import loops, random, statistics, trees
 from rlzoo.maths.trees import Tree
+from rlzoo.networks.encoders import EncoderChoice, ImageEncoder
+from rlzoo.networks.images import Image
 from rlzoo.spaces import choices, structure
 
 _CLIP = 10.0
@@ -21,25 +27,30 @@ class Features:
 
     With `normalize`, Boxes are standardised by running moments and clipped to +-10. The moments
     are the caller's to keep: see `init`, `update` and `normalizer`.
+
+    With an `encoder`, a call leaves images as they are, and `embed` makes the vector of its result.
+    Only `normalize_images` standardises those, pixel by pixel.
     """
 
     space: Space[Any]
     normalize: bool = False
+    encoder: EncoderChoice = None
+    normalize_images: bool = False
 
     @property
     def size(self) -> int:
         return sum(
-            math.prod(part.shape) if isinstance(part, Box | MultiBinary) else choices(part)[0].sum()
-            for part in self._parts
-        ).__index__()
+            self._images[index].width if index in self._images else _flat_size(part)
+            for index, part in enumerate(self._parts)
+        )
 
     def init(self, *axes: int) -> Tree:
         """Running moments that have seen nothing. With `axes`, separate ones along them."""
         return [
             statistics.init_moments([*axes, math.prod(part.shape)])
-            if self._is_normalized(part)
+            if self._is_normalized(index)
             else ()
-            for part in self._parts
+            for index, part in enumerate(self._parts)
         ]
 
     def update(self, moments: Tree, observation: Tree, valid: tf.Tensor | None = None) -> Tree:
@@ -60,24 +71,69 @@ class Features:
             for m in moments
         ]
 
-    def __call__(self, observation: Tree, normalizer: Tree = None) -> tf.Tensor:
-        """Observations with any leading axes to [..., size]."""
-        vectors = []
+    def __call__(self, observation: Tree, normalizer: Tree = None) -> Tree:
+        """Observations with any leading axes to [..., size], or to what `embed` makes that of."""
+        vectors, images = [], []
         for index, x in enumerate(tf.nest.flatten(observation)):
             part = self._parts[index]
-            vector = _encode(part, x)
-            if self._is_normalized(part):
-                vector = (vector - normalizer[index]["mean"]) * normalizer[index]["scale"]
+            if self._is_normalized(index):
+                own = normalizer[index]
+                vector = (_encode(part, x) - own["mean"]) * own["scale"]
                 vector = tf.clip_by_value(vector, -_CLIP, _CLIP)
-            vectors.append(vector)
-        return tf.concat(vectors, axis=-1)
+            if index in self._images:
+                images.append(tf.reshape(vector, tf.shape(x)) if self.normalize_images else x)
+            elif not isinstance(part, MaskFromInfo):
+                vectors.append(vector if self._is_normalized(index) else _encode(part, x))
+        return {"vectors": vectors, "images": images} if images else tf.concat(vectors, axis=-1)
 
-    @property
+    def init_encoders(self, key: tf.Tensor) -> Tree:
+        """The weights that `embed` takes: one entry for each image, so none without any."""
+        images = self._images.items()
+        return [image.encoder.init(random.fold_in(key, i), image.shape) for i, image in images]
+
+    def embed(self, encoders: Tree, features: Tree) -> tf.Tensor:
+        """The result of a call as one vector, with the images' encodings last."""
+        if not self._images:
+            return features
+        parts = zip(self._images.values(), encoders, features["images"], strict=True)
+        encoded = [
+            image.encode(weights, x if self.normalize_images else image.scaled(x))
+            for image, weights, x in parts
+        ]
+        return tf.concat([*features["vectors"], *encoded], axis=-1)
+
+    def over_time(self, function: Callable[[Tree], Tree], rollout: Tree) -> Tree:
+        """`function(rollout)`, but step by step if there are images, whose layers are large."""
+        if not self._images:
+            return function(rollout)
+        return loops.scan(lambda carry, row: (carry, function(row)), (), rollout)[1]
+
+    @functools.cached_property
     def _parts(self) -> list[Any]:
         return tf.nest.flatten(structure(self.space))
 
-    def _is_normalized(self, part: Space[Any]) -> bool:
-        return self.normalize and isinstance(part, Box)
+    @functools.cached_property
+    def _images(self) -> dict[int, Image]:
+        parts = trees.with_paths(structure(self.space), "observation").items()
+        found = [Image.of(part, self.encoder, path) for path, part in parts]
+        if isinstance(self.encoder, ImageEncoder) and not any(found):
+            raise UsageError(
+                f"{self.encoder.gin_name()} is given as the image_encoder, and {self.space} holds "
+                "no image: a Box with 3 or 4 axes, or with 2 that runs from 0 to 1 or to 255."
+            )
+        return {index: image for index, image in enumerate(found) if image}
+
+    def _is_normalized(self, index: int) -> bool:
+        if index in self._images:
+            return self.normalize_images
+        return self.normalize and isinstance(self._parts[index], Box)
+
+
+def _flat_size(space: Any) -> int:
+    if isinstance(space, MaskFromInfo):
+        return 0
+    is_flat = isinstance(space, Box | MultiBinary)
+    return math.prod(space.shape) if is_flat else int(choices(space)[0].sum())
 
 
 def _encode(space: Any, x: tf.Tensor) -> tf.Tensor:

@@ -8,40 +8,90 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete, Space
 
-from rlzoo.maths.distributions import IMPOSSIBLE, LOG_STD_RANGE, Categorical, Distribution, Gaussian
+from rlzoo.maths.distributions import (
+    LOG_STD_RANGE,
+    Categorical,
+    Distribution,
+    Gaussian,
+    Independent,
+    masked,
+)
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
 from rlzoo.networks.mlp import Network
-from rlzoo.spaces import choices
+from rlzoo.spaces import choices, is_bounded, structure
 
 
 @dataclasses.dataclass(frozen=True)
 class StochasticPolicy:
-    """A Gaussian with a free log standard deviation for a Box, and a softmax for other spaces."""
+    """A Gaussian with a free log standard deviation for a Box, and a softmax for other spaces.
+
+    The parts of a Dict or Tuple are independent, and share the network.
+    """
 
     network: Network
     space: Space[Any]
     initial_log_std: float = 0.0
 
     @property
-    def noise(self) -> Noise:
+    def noise(self) -> Tree:
         """What `sample` of the distribution needs for one action."""
-        return _noise(self.space)
+        return tf.nest.map_structure(_noise, structure(self.space))
 
     def init(self, key: tf.Tensor, inputs: int) -> Tree:
         # A small last layer starts every action about equally likely in every state.
-        outputs = math.prod(self.noise.shape)
+        outputs = sum(Relaxation(part).size for part in _parts(self.space))
         weights = {"network": self.network.init(key, inputs, outputs, output_gain=0.01)}
-        if isinstance(self.space, Box):
-            weights["log_std"] = tf.fill([outputs], self.initial_log_std)
+        if self._dimensions:
+            weights["log_std"] = tf.fill([self._dimensions], self.initial_log_std)
         return weights
 
-    def __call__(self, weights: Tree, features: tf.Tensor) -> Distribution:
-        outputs = self.network.apply(weights["network"], features)
-        if isinstance(self.space, Box):
-            log_std = tf.clip_by_value(weights["log_std"], *LOG_STD_RANGE)
-            return Gaussian(outputs, tf.expand_dims(log_std, -2))
-        return _categorical(self.space, outputs)
+    def __call__(
+        self, weights: Tree, features: tf.Tensor, allowed: tf.Tensor | None = None
+    ) -> Distribution:
+        """`allowed` is an action mask. Weights without a `log_std` keep the initial one."""
+        outputs = _Columns(self.network.apply(weights["network"], features))
+        log_std = weights.get("log_std", tf.fill([self._dimensions], self.initial_log_std))
+        log_stds, masks = _Columns(tf.clip_by_value(log_std, *LOG_STD_RANGE)), _Columns(allowed)
+
+        def distribution(part: Space[Any]) -> Distribution:
+            size = Relaxation(part).size
+            if isinstance(part, Box):
+                return Gaussian(outputs.take(size), tf.expand_dims(log_stds.take(size), -2))
+            return _categorical(part, outputs.take(size), masks.take(int(choices(part)[0].sum())))
+
+        parts = tf.nest.map_structure(distribution, structure(self.space))
+        return Independent(parts) if tf.nest.is_nested(parts) else parts
+
+    @property
+    def _dimensions(self) -> int:
+        return sum(Relaxation(part).size for part in _parts(self.space) if isinstance(part, Box))
+
+
+@dataclasses.dataclass(frozen=True)
+class ActionFeatures:
+    """Actions as a network's input: one-hots, and Boxes clipped as the environment gets them."""
+
+    space: Space[Any]
+
+    @property
+    def size(self) -> int:
+        return sum(Relaxation(part).size for part in _parts(self.space))
+
+    def __call__(self, action: Tree) -> tf.Tensor:
+        parts = zip(_parts(self.space), tf.nest.flatten(self.clipped(action)), strict=True)
+        return tf.concat([Relaxation(part).encode(x) for part, x in parts], axis=-1)
+
+    def clipped(self, action: Tree) -> Tree:
+        def clip(part: Space[Any], x: tf.Tensor) -> tf.Tensor:
+            if not isinstance(part, Box):
+                return x
+            below, above = (
+                np.where(side.ravel(), 1, np.inf).astype("f") for side in is_bounded(part)
+            )
+            return tf.minimum(tf.maximum(x, -below), above)
+
+        return tf.nest.map_structure(clip, structure(self.space), action)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,11 +141,33 @@ def _noise(space: Space[Any]) -> Noise:
     return Noise("gumbel", (*branches, int(counts.max())))
 
 
-def _categorical(space: Space[Any], outputs: tf.Tensor) -> Categorical:
+def _categorical(
+    space: Space[Any], outputs: tf.Tensor, allowed: tf.Tensor | None = None
+) -> Categorical:
     if isinstance(space, Discrete):
-        return Categorical(outputs)
+        return Categorical(masked(outputs, allowed))
     # Branches are padded to the longest, so that all of them are one softmax.
     leading = [-1 if n is None else n for n in outputs.shape[:-1]]
     logits = tf.reshape(outputs, [*leading, *_noise(space).shape])
     exists = np.arange(logits.shape[-1]) < choices(space)[0].reshape(-1, 1)
-    return Categorical(tf.where(exists, logits, IMPOSSIBLE), branched=True)
+    if allowed is not None:
+        places = exists.cumsum(dtype=np.int32).reshape(exists.shape) - 1
+        logits = masked(logits, tf.gather(allowed, places, axis=len(leading)))
+    return Categorical(masked(logits, exists), branched=True)
+
+
+def _parts(space: Space[Any]) -> list[Any]:
+    return tf.nest.flatten(structure(space))
+
+
+class _Columns:
+    """Hands out the last axis of a tensor piece by piece."""
+
+    def __init__(self, x: tf.Tensor | None) -> None:
+        self._x, self._taken = x, 0
+
+    def take(self, count: int) -> tf.Tensor | None:
+        start, self._taken = self._taken, self._taken + count
+        if self._x is None or count == self._x.shape[-1]:
+            return self._x
+        return self._x[..., start : self._taken]

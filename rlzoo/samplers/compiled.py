@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from rlzoo import masks
 from rlzoo.acting import Policy, acting_step, draw_noise, initial_carries
 from rlzoo.compilation import output_spec
 from rlzoo.compiled import CompiledEnv
@@ -9,7 +10,7 @@ from rlzoo.environments.observations import ObservationReader
 from rlzoo.maths import loops, random, trees
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import EpisodeTally, episode_ends
-from rlzoo.samplers.faults import check_rollout
+from rlzoo.samplers.faults import check_masks, check_rollout
 from rlzoo.samplers.sampler import Collector, Metrics, Roller, World, rollout_spec
 
 _REPORTED = ("observation", "reward", "next_observation", "terminated", "truncated")
@@ -87,6 +88,8 @@ class CompiledCollector(Collector):
             tf.nest.flatten(report[key]) for key in ("observation", "next_observation")
         )
         check_rollout(self._reader, before, report["reward"], after, step)
+        if masks.is_masked(self._world.spaces):
+            check_masks(self._world.spaces, report["observation"], step)
         done = episode_ends(report["terminated"], report["truncated"], axes=2)
         alive = self._world.spaces.alive(report["observation"])
         return self._steps * self._num_envs, self._tally.add(report["reward"], done, alive)

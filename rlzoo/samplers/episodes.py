@@ -18,6 +18,7 @@ class Purpose(enum.IntEnum):
     TRAINING = 0
     PERIODIC_EVALUATION = 1
     FINAL_EVALUATION = 2
+    RECORDING = 3
 
 
 def episode_seed(purpose: Purpose, *labels: int) -> int:

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rlzoo import masks
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.errors import RunError
+from rlzoo.maths.trees import Tree
+from rlzoo.spaces import Spaces
 
 
 def check_rollout(
@@ -19,6 +22,14 @@ def check_rollout(
     if fault := first_fault(reader, observations, rewards, next_observations):
         (time, env), problem = fault
         raise RunError(f"{locate(env, time, step, rewards.shape[1])} {problem}.")
+
+
+def check_masks(spaces: Spaces, observation: Tree, step: int) -> None:
+    """Raises for the earliest mask that left no action, in such arrays."""
+    allowed = np.asarray(masks.allowed(spaces, observation))
+    if fault := masks.MaskReader(spaces.action).first_empty(allowed):
+        (time, env), problem = fault
+        raise RunError(f"{locate(env, time, step, allowed.shape[1])} began with {problem}.")
 
 
 def first_fault(

@@ -1,7 +1,7 @@
 """An `Update` stage at work."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,8 +28,10 @@ class Updating:
         algorithm: Algorithm,
         state: Slot,
         draws: Sequence[tuple[Storage, int | None]],
+        beside: Mapping[str, tuple[Storage, int]],
         compile: bool,
     ) -> None:
+        self._beside = beside
         self._stage, self._algorithm, self._state, self._draws = stage, algorithm, state, draws
         self._name = f"{algorithm.gin_name()}.{stage.method}"
         self._update, _ = compile_function(self._traced, [CLOCK], compile=compile)
@@ -107,13 +109,26 @@ class Updating:
             sample = storage.buffer.sample(
                 held, key, size=size, gamma=algorithm.gamma, progress=progress
             )
-            return sample, create_feed_dict(spec, {**sample, "progress": progress})
+            values = {**sample, **self._draw_beside(key, progress), "progress": progress}
+            return sample, create_feed_dict(spec, values)
         except UsageError as error:
             others = " or ".join(f"@{name}()" for name in storage.alternatives(spec, size))
             raise UsageError(
                 f"{self._name} cannot learn from the buffer {storage.buffer.gin_name()}. {error} "
                 + (f"It can from {others}." if others else "No buffer gets that from this sampler.")
             ) from None
+
+    def _draw_beside(self, key: tf.Tensor, progress: tf.Tensor) -> Feed:
+        settings: Feed = {"gamma": self._algorithm.gamma, "progress": progress}
+        return {
+            name: storage.buffer.sample(
+                storage.slot.read(),
+                random.fold_in(key, len(self._draws) + index),
+                size=size,
+                **settings,
+            )
+            for index, (name, (storage, size)) in enumerate(self._beside.items())
+        }
 
     def _culprits(self, values: list[float]) -> str:
         named: dict[str, Any] = dict(zip(self._logged, values, strict=False))

@@ -1,7 +1,7 @@
 """Tasks from the papers, as Gymnasium environments.
 
 Name a family for meta-learning as `--env rlzoo.tasks:Navigation`. No observation shows its task.
-The tasks for model learning have ids, as in `--env rlzoo.tasks:Pucks-v0`.
+The other tasks have ids, as in `--env rlzoo.tasks:Pucks-v0`.
 """
 
 import gymnasium
@@ -10,15 +10,24 @@ from rlzoo.tasks.cheetah import HalfCheetahDirection, HalfCheetahVelocity
 from rlzoo.tasks.columns import ColumnWorld
 from rlzoo.tasks.points import Corners, Navigation
 from rlzoo.tasks.pucks import Pucks
+from rlzoo.tasks.puzzles import Cue, Hybrid, LampAndBit, Lock
 
 __all__ = [
     "ColumnWorld",
     "Corners",
+    "Cue",
     "HalfCheetahDirection",
     "HalfCheetahVelocity",
+    "Hybrid",
+    "LampAndBit",
+    "Lock",
     "Navigation",
     "Pucks",
 ]
 
 gymnasium.register("ColumnWorld-v0", "rlzoo.tasks:ColumnWorld", max_episode_steps=6)
 gymnasium.register("Pucks-v0", "rlzoo.tasks:Pucks", max_episode_steps=20)
+gymnasium.register("Lock-v0", "rlzoo.tasks:Lock", max_episode_steps=40)
+gymnasium.register("Cue-v0", "rlzoo.tasks:Cue")
+gymnasium.register("LampAndBit-v0", "rlzoo.tasks:LampAndBit")
+gymnasium.register("Hybrid-v0", "rlzoo.tasks:Hybrid")

@@ -1,0 +1,175 @@
+"""From a Minari dataset to checked arrays in rlzoo's types and units."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import tensorflow as tf
+from gymnasium.spaces import Box, Space
+
+from rlzoo import masks
+from rlzoo.environments.observations import ObservationReader
+from rlzoo.errors import UsageError
+from rlzoo.feed import Feed
+from rlzoo.importing import install_hint
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+from rlzoo.spaces import Spaces, choices, structure
+
+# On its way into a buffer, the data exists as episodes, joined, as tensors and as variables.
+_COPIES = 4
+
+
+def locate(name: str | os.PathLike[str]) -> Path:
+    """The full path of a folder, or else of the dataset that Minari keeps under that id."""
+    root = os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")
+    own, kept = (Path(os.path.expanduser(path)).absolute() for path in (name, Path(root, name)))
+    return kept if os.path.isdir(kept) and not os.path.exists(own) else own
+
+
+def read_episodes(name: str | os.PathLike[str], spaces: Spaces) -> list[Feed]:
+    """Each has `action`, `reward`, `terminated` and `truncated`, and one more of `observations`."""
+    from minari.dataset._storages import get_minari_storage
+    from minari.serialization import deserialize_space
+
+    path, given = locate(name), masks.as_given(spaces)
+    folder = _data_folder(path)
+    with _reading(path):
+        metadata = json.loads((folder / "metadata.json").read_text(encoding="utf-8-sig"))
+        count, steps = metadata["total_episodes"], metadata["total_steps"]
+        if not count or not steps:
+            raise UsageError("are empty: the dataset holds no step")
+        for role in ("observation", "action"):
+            # For a space that is not stated, Minari's reader would run code that the file names.
+            if stated := metadata.get(f"{role}_space"):
+                _require_same(role, getattr(given, role), deserialize_space(stated))
+        _require_memory(steps + count, spaces)
+        storage = get_minari_storage(metadata.get("data_format", "hdf5"))(
+            folder, given.observation, given.action, metadata.get("jpeg_encoding", True)
+        )
+        episodes = [_episode(raw, spaces) for raw in storage.get_episodes(range(count))]
+        if (held := sum(len(episode["reward"]) for episode in episodes)) < steps:
+            raise UsageError(f"are cut short: they hold {held:,} of their {steps:,} steps")
+    return [episode for episode in episodes if len(episode["reward"])]
+
+
+def _data_folder(path: Path) -> Path:
+    if not os.path.exists(path):
+        raise UsageError(
+            f"The demonstrations {path} do not exist. Make some with `rlzoo record`, or fetch a "
+            "Minari dataset with `minari download`."
+        )
+    for folder in (path / "data", path, path.parent):
+        if os.path.exists(folder / "metadata.json") and (folder != path.parent or path.is_file()):
+            return folder
+    is_empty = path.is_dir() and not any(path.iterdir())
+    problem = "are an empty folder" if is_empty else "are no Minari dataset"
+    raise UsageError(f"The demonstrations {path} {problem}: there is no data/metadata.json.")
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Completes the messages, and makes one of whatever HDF5 or Arrow raise for a bad file."""
+    subject = f"The demonstrations {path}"
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{subject} {str(error).rstrip('.')}.") from None
+    except ImportError as error:
+        raise UsageError(f"{subject} need pyarrow.{install_hint('pyarrow')}") from error
+    except PermissionError as error:
+        raise UsageError(f"{subject} cannot be read: {error.strerror}.") from None
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"{subject} are damaged or cut short ({type(error).__name__}: {error})."
+        ) from error
+
+
+def _require_same(role: str, ours: Space[Any], theirs: Space[Any]) -> None:
+    """Types of float may differ, and so may the bounds of an observation."""
+
+    def is_same(own: Any, other: Any) -> bool:
+        if not isinstance(other, type(own)) or own.shape != other.shape:
+            return False
+        if not isinstance(own, Box):
+            return all(map(np.array_equal, choices(own), choices(other)))
+        if role == "observation":
+            return (own.dtype == np.uint8) == (other.dtype == np.uint8)
+        return np.allclose([own.low, own.high], [other.low, other.high])
+
+    own, other = (trees.with_paths(structure(space)) for space in (ours, theirs))
+    if own.keys() != other.keys() or not all(is_same(own[key], other[key]) for key in own):
+        raise UsageError(
+            f"are from other spaces: their {role} space is {theirs}, and the environment's {ours}"
+        )
+
+
+def _require_memory(rows: int, spaces: Spaces) -> None:
+    needed = _COPIES * rows * trees.byte_size((spaces.observation_spec, spaces.action_spec))
+    if needed > (free := psutil.virtual_memory().available):
+        raise UsageError(
+            f"need {needed / 1e9:,.1f} GB of memory to load, and {free / 1e9:,.1f} GB is free. "
+            "Use fewer episodes"
+        )
+
+
+def _episode(raw: dict[str, Any], spaces: Spaces) -> Feed:
+    steps, given = len(raw["rewards"]), masks.as_given(spaces)
+    try:
+        observations = _column(raw["observations"], given.observation, "observation", steps + 1)
+        action = _column(raw["actions"], spaces.action, "action", steps)
+        reward = _column(np.ravel(raw["rewards"]), Box(-np.inf, np.inf, ()), "reward", steps)
+        action = tf.nest.map_structure(np.asarray, spaces.from_environment(action))
+        if masks.is_from_info(spaces):
+            observations = {"observation": observations, masks.KEY: _masks(raw, spaces, steps)}
+        if masks.is_masked(spaces):
+            _require_allowed(np.asarray(masks.allowed(spaces, observations)), action, spaces)
+    except UsageError as error:
+        raise UsageError(f"cannot be used: in episode {raw['id']}, {error}") from None
+    terminated = np.asarray(raw["terminations"], bool).reshape(steps)
+    truncated = np.asarray(raw["truncations"], bool).reshape(steps)
+    ends = {"terminated": terminated, "truncated": truncated | (_is_last(steps) & ~terminated)}
+    return {"observations": observations, "action": action, "reward": reward, **ends}
+
+
+def _is_last(steps: int) -> np.ndarray:
+    return np.arange(steps) == steps - 1
+
+
+def _column(values: Tree, space: Space[Any], name: str, rows: int) -> Tree:
+    form, given, leaves = Spaces(space, space), trees.with_paths(values, name), []
+    for path, spec in trees.with_paths(form.observation_spec, name).items():
+        leaves.append(np.asarray(given.get(path, ()), spec.dtype.as_numpy_dtype))
+        if leaves[-1].shape != (rows, *spec.shape):
+            cause = "is cut short" if len(leaves[-1]) < rows else "is from other spaces"
+            raise UsageError(
+                f"'{path}' {cause}: it has the shape {leaves[-1].shape}, not {(rows, *spec.shape)}"
+            )
+    if fault := ObservationReader(form, name).first_fault(leaves):
+        raise UsageError(f"step {fault[0][0]} holds {fault[1]}")
+    return tf.nest.pack_sequence_as(form.observation_spec, leaves)
+
+
+def _masks(raw: dict[str, Any], spaces: Spaces, steps: int) -> np.ndarray:
+    """Demonstrations that were recorded without their masks allow everything."""
+    reader, given = masks.MaskReader(spaces.action), (raw.get("infos") or {}).get(masks.KEY)
+    if given is None:
+        return np.tile(reader.everything, (steps + 1, 1))
+    parts = [np.reshape(part, (len(part), -1)) for part in tf.nest.flatten(given)]
+    if len(parts[0]) != steps + 1:
+        raise UsageError(f"there are {len(parts[0])} action masks for {steps + 1} observations")
+    return np.array([reader.read(row) for row in np.concatenate(parts, axis=1)])
+
+
+def _require_allowed(allowed: np.ndarray, action: Tree, spaces: Spaces) -> None:
+    chosen = np.column_stack([x for x in tf.nest.flatten(action) if x.dtype.kind == "i"])
+    places = chosen + np.cumsum([0, *masks.branches(spaces.action)[:-1]])
+    for step, _ in np.argwhere(~np.take_along_axis(allowed[:-1], places, axis=1)):
+        raise UsageError(f"step {step} takes an action that its mask forbids")

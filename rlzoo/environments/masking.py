@@ -1,0 +1,67 @@
+"""Finding an environment's action masks, and checking each before a policy acts on it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+
+from rlzoo import masks
+from rlzoo.environments.making import Env, checked_reset
+from rlzoo.errors import RunError, UsageError
+from rlzoo.spaces import Spaces
+
+
+def has_info_masks(env: Env, spaces: Spaces) -> bool:
+    """Whether the info of a trial reset holds a mask, for one agent that has choices to make."""
+    if spaces.agents or not masks.branches(spaces.action):
+        return False
+    info = checked_reset(env, 0)[1]
+    return isinstance(info, Mapping) and info.get(masks.KEY) is not None
+
+
+class MaskedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A mask in `info` moves into the observation. One that is there already is left as it is."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        spaces = Spaces(env.observation_space, env.action_space)
+        self._reader, self._is_in_info = (
+            masks.MaskReader(spaces.action),
+            not masks.is_masked(spaces),
+        )
+        if self._is_in_info:
+            self.observation_space = masks.with_info_mask(spaces).observation
+        self._steps = 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = checked_reset(self.env, seed)
+        self._steps = 0
+        return self._shown(observation, info, is_final=False), info
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        if len(result) != 5:
+            return result
+        observation, reward, terminated, truncated, info = result
+        self._steps += 1
+        shown = self._shown(observation, info, bool(terminated or truncated))
+        return shown, reward, terminated, truncated, info
+
+    def _shown(self, observation: Any, info: Any, is_final: bool) -> Any:
+        source = info if self._is_in_info else observation
+        given = source.get(masks.KEY) if isinstance(source, Mapping) else None
+        if given is None and not is_final:
+            holder = "info" if self._is_in_info else "observation"
+            raise UsageError(f"{self._when()}, the {holder} has no '{masks.KEY}'.")
+        mask = self._reader.everything if given is None else self._reader.read(given)
+        if fault := self._reader.first_empty(mask):
+            if not is_final:
+                raise RunError(
+                    f"{self._when()}, the environment gave {fault[1]}, and the episode is not "
+                    "over. Allow an action that does nothing, or end the episode."
+                )
+            mask = self._reader.everything
+        return {"observation": observation, masks.KEY: mask} if self._is_in_info else observation
+
+    def _when(self) -> str:
+        return f"After step {self._steps:,} of an episode" if self._steps else "After a reset"

@@ -1,0 +1,141 @@
+"""Encoders: networks from an image to a vector."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, ClassVar, Literal
+
+import tensorflow as tf
+
+from rlzoo.component import Component, setting
+from rlzoo.maths import random
+from rlzoo.maths.trees import Tree
+from rlzoo.networks.mlp import MLP
+
+Shape = tuple[int, int, int]
+
+_DENSE = MLP(())
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageEncoder(Component, abc.ABC):
+    """A function of float images [batch, height, width, channels], which run from 0 to 1."""
+
+    least_side: ClassVar[int] = 1
+
+    @abc.abstractmethod
+    def width(self, shape: Shape) -> int:
+        """The length of the vector for images of a shape."""
+
+    @abc.abstractmethod
+    def init(self, key: tf.Tensor, shape: Shape) -> Tree:
+        """Fresh weights for images of a shape."""
+
+    @abc.abstractmethod
+    def apply(self, weights: Tree, images: tf.Tensor) -> tf.Tensor:
+        """The vectors, as [batch, width]."""
+
+
+EncoderChoice = ImageEncoder | Literal["auto"] | None
+
+
+def encoder_setting() -> Any:
+    """The field by which an algorithm or a part chooses its `EncoderChoice`."""
+    meaning = "For each image. 'auto' is SmallCNN for those that fit it, and None flattens all."
+    return setting("auto", meaning)
+
+
+@dataclasses.dataclass(frozen=True)
+class Convolutions(ImageEncoder):
+    """Convolutions and then one dense layer, with ReLU after each."""
+
+    outputs: int = setting(256, "Width of the dense layer.", at_least=1, at_most=16_384)
+
+    @abc.abstractmethod
+    def kernels(self) -> list[tuple[int, int]]:
+        """The side and the number of filters of each convolution."""
+
+    @abc.abstractmethod
+    def convolve(self, layers: Tree, x: tf.Tensor) -> tf.Tensor: ...
+
+    def width(self, shape: Shape) -> int:
+        return self.outputs
+
+    def init(self, key: tf.Tensor, shape: Shape) -> Tree:
+        layers, channels, gain = [], shape[-1], math.sqrt(2.0)
+        for index, (side, filters) in enumerate(self.kernels()):
+            (layer,) = _DENSE.init(
+                random.fold_in(key, 1 + index), side**2 * channels, filters, gain
+            )
+            kernel = tf.reshape(layer["kernel"], [side, side, channels, filters])
+            layers.append({**layer, "kernel": kernel})
+            channels = filters
+        flat = math.prod(self.convolve(layers, tf.zeros([1, *shape])).shape)
+        dense = _DENSE.init(random.fold_in(key, 0), flat, self.outputs, gain)
+        return {"convolutions": layers, "dense": dense}
+
+    def apply(self, weights: Tree, images: tf.Tensor) -> tf.Tensor:
+        maps = self.convolve(weights["convolutions"], images)
+        flat = tf.reshape(maps, [-1, math.prod(maps.shape[1:])])
+        return tf.nn.relu(_DENSE.apply(weights["dense"], flat))
+
+
+@dataclasses.dataclass(frozen=True)
+class SmallCNN(Convolutions):
+    """The two convolutions of the first DQN (Mnih et al. 2013), for sides of 20 and more."""
+
+    least_side = 20
+    layers: ClassVar[tuple[tuple[int, int, int], ...]] = ((8, 16, 4), (4, 32, 2))
+
+    def kernels(self) -> list[tuple[int, int]]:
+        return [(side, filters) for side, filters, _ in self.layers]
+
+    def convolve(self, layers: Tree, x: tf.Tensor) -> tf.Tensor:
+        for layer, (_, _, stride) in zip(layers, self.layers, strict=True):
+            x = tf.nn.relu(_convolution(layer, x, stride, "VALID"))
+        return x
+
+
+@dataclasses.dataclass(frozen=True)
+class NatureCNN(SmallCNN):
+    """The three convolutions of Mnih et al. 2015, for sides of 36 and more."""
+
+    least_side = 36
+    layers = ((8, 32, 4), (4, 64, 2), (3, 64, 1))
+
+    outputs: int = setting(512, "Width of the dense layer.", at_least=1, at_most=16_384)
+
+
+@dataclasses.dataclass(frozen=True)
+class ResNet(Convolutions):
+    """IMPALA's network (Espeholt et al. 2018). Each stage halves the sides, from 8 or more."""
+
+    least_side = 8
+
+    stages: tuple[int, ...] = setting((16, 32, 32), "Filters of each.", at_least=1, at_most=2_048)
+
+    def kernels(self) -> list[tuple[int, int]]:
+        return [(3, filters) for filters in self.stages for _ in range(5)]
+
+    def convolve(self, layers: Tree, x: tf.Tensor) -> tf.Tensor:
+        for start in range(0, len(layers), 5):
+            x = _pooled(_convolution(layers[start], x))
+            for block in (start + 1, start + 3):
+                inner = _convolution(layers[block], tf.nn.relu(x))
+                x += _convolution(layers[block + 1], tf.nn.relu(inner))
+        return tf.nn.relu(x)
+
+    def init(self, key: tf.Tensor, shape: Shape) -> Tree:
+        weights = super().init(key, shape)
+        # Each block starts near the identity, or six of them would multiply the variance by 64.
+        for index, layer in enumerate(weights["convolutions"]):
+            layer["kernel"] *= 0.1 if index % 5 in (2, 4) else 1.0
+        return weights
+
+
+def _convolution(layer: Tree, x: tf.Tensor, stride: int = 1, padding: str = "SAME") -> tf.Tensor:
+    return tf.nn.conv2d(x, layer["kernel"], stride, padding) + layer["bias"]
+
+
+def _pooled(x: tf.Tensor) -> tf.Tensor:
+    return tf.nn.max_pool2d(x, 3, 2, "SAME")

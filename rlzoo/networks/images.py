@@ -1,0 +1,79 @@
+"""Which parts of an observation are images, and how an encoder comes to see them."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium.spaces import Box, Space
+
+from rlzoo.errors import UsageError
+from rlzoo.maths.convolution import with_quick_gradients
+from rlzoo.maths.trees import Tree
+from rlzoo.networks.encoders import EncoderChoice, ImageEncoder, Shape, SmallCNN
+from rlzoo.spaces import is_bounded
+
+
+@dataclasses.dataclass(frozen=True)
+class Image:
+    """One image of an observation, with its encoder."""
+
+    space: Box
+    encoder: ImageEncoder
+
+    @classmethod
+    def of(cls, space: Space[Any], choice: EncoderChoice, path: str) -> "Image | None":
+        """None for a part that is to be flattened."""
+        if choice is None or not isinstance(space, Box) or not _is_image(space):
+            return None
+        image = cls(space, choice if isinstance(choice, ImageEncoder) else SmallCNN())
+        (height, width, _), least = image.shape, image.encoder.least_side
+        if min(height, width) >= least:
+            return image
+        if choice == "auto":
+            return None
+        raise UsageError(
+            f"The image '{path}' of {height} x {width} pixels is too small for "
+            f"{image.encoder.gin_name()}, which needs {least} x {least}. Enlarge it, or bind "
+            "image_encoder to another encoder, or to 'auto', which flattens small images."
+        )
+
+    @property
+    def shape(self) -> Shape:
+        """As the encoder sees it, with frames and colours as channels."""
+        height, width, *channels = (self.space.shape[axis] for axis in self._order)
+        return height, width, math.prod(channels)
+
+    @property
+    def width(self) -> int:
+        return self.encoder.width(self.shape)
+
+    def scaled(self, x: tf.Tensor) -> tf.Tensor:
+        """Floats, from 0 to 1 if the space has bounds."""
+        x, low, high = tf.cast(x, tf.float32), self.space.low.min(), self.space.high.max()
+        if not np.all(is_bounded(self.space)) or low == high:
+            return x
+        return (x - float(low)) * (1.0 / (float(high) - float(low)))
+
+    def encode(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
+        """Float images with any leading axes to [..., width]."""
+        leading = [-1 if n is None else n for n in x.shape[: -len(self._order)]]
+        x = tf.reshape(x, [-1, *self.space.shape])
+        x = tf.reshape(tf.transpose(x, [0, *(1 + axis for axis in self._order)]), [-1, *self.shape])
+        vectors = with_quick_gradients(self.encoder.apply, weights, x)
+        return tf.reshape(vectors, [*leading, self.width])
+
+    @property
+    def _order(self) -> list[int]:
+        """The axes of height and width, then the others. Colours are the shorter of the ends."""
+        shape, axes = self.space.shape, list(range(len(self.space.shape)))
+        is_last = len(shape) > 2 and shape[-1] <= shape[-3]
+        sides = axes[-3:-1] if is_last else axes[-2:]
+        return sides + [axis for axis in axes if axis not in sides]
+
+
+def _is_image(space: Box) -> bool:
+    if len(space.shape) == 2:
+        return bool(np.all(space.low == 0) and np.isin(space.high, (1, 255)).all())
+    return len(space.shape) in (3, 4)

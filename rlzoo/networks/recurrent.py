@@ -1,0 +1,129 @@
+"""Recurrent cells, and unrolling them over time."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import ClassVar
+
+import tensorflow as tf
+
+from rlzoo.component import Component, setting
+from rlzoo.maths import loops, random, trees
+from rlzoo.maths.layout import materialized
+from rlzoo.maths.trees import Tree
+from rlzoo.networks.mlp import MLP
+
+_DENSE = MLP(())
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory(Component, abc.ABC):
+    """A cell whose state is one vector, zero at an episode's start, that begins with its output."""
+
+    gates: ClassVar[int]
+    vectors: ClassVar[int]
+
+    units: int = setting(64, "Width of the cell.", at_least=1, at_most=8_192)
+    sequence_length: int = setting(
+        16, "Consecutive steps that are trained on together.", at_least=1, at_most=10**5
+    )
+    burn_in: int = setting(
+        0, "Steps before those, replayed only to refresh the memory.", at_least=0, at_most=10**5
+    )
+
+    @property
+    def size(self) -> int:
+        """Of the state."""
+        return self.vectors * self.units
+
+    @abc.abstractmethod
+    def gated(self, inputs: tf.Tensor, recurrent: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        """The next state, from what the input and the last output add to each gate."""
+
+    def init(self, key: tf.Tensor, inputs: int) -> Tree:
+        def side_by_side(key: tf.Tensor, rows: int) -> tf.Tensor:
+            layers = (_DENSE.init(k, rows, self.units)[0] for k in random.split(key, self.gates))
+            return tf.concat([layer["kernel"] for layer in layers], axis=1)
+
+        input_key, recurrent_key = random.split(key)
+        # The second gate of both cells keeps the old state, and starts out mostly doing so.
+        bias = tf.repeat(tf.one_hot(1, self.gates), self.units)
+        return {
+            "input": [{"kernel": side_by_side(input_key, inputs), "bias": bias}],
+            "recurrent": side_by_side(recurrent_key, self.units),
+        }
+
+    def output(self, state: tf.Tensor) -> tf.Tensor:
+        return state[..., : self.units]
+
+    def step(self, weights: Tree, x: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        """The state after one input. Both are [batch, ...]."""
+        recurrent = tf.matmul(self.output(state), weights["recurrent"])
+        return self.gated(_DENSE.apply(weights["input"], x), recurrent, state)
+
+    def unroll(self, weights: Tree, x: tf.Tensor, state: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
+        """The states after inputs [time, batch, ...]. It is zeroed before each `first` step.
+
+        No gradient reaches `state`.
+        """
+        kept = tf.cast(~first, x.dtype)[..., None]
+
+        @tf.custom_gradient
+        def run(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Tree]]:
+            def forward(state: tf.Tensor, row: Tree) -> tuple[tf.Tensor, Tree]:
+                state *= row[1]
+                recurrent = tf.matmul(self.output(state), kernel)
+                after = self.gated(row[0], recurrent, state)
+                return after, (after, recurrent)
+
+            _, (after, recurrent) = loops.scan(forward, start, (inputs, kept))
+            before = kept * tf.concat([start[None], after[:-1]], axis=0)
+            return after, lambda up: self._backward(kernel, (inputs, recurrent, before), kept, up)
+
+        start = tf.stop_gradient(state)
+        return run(_DENSE.apply(weights["input"], x), weights["recurrent"])
+
+    def _backward(
+        self, kernel: tf.Tensor, arguments: Tree, kept: tf.Tensor, upstream: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Backpropagation through time, with the kernel's gradient as one product at the end."""
+        transposed = materialized(tf.transpose(kernel))
+
+        def backward(later: tf.Tensor, row: Tree) -> tuple[tf.Tensor, Tree]:
+            arguments, kept, upstream = row
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(arguments)
+                after = self.gated(*arguments)
+            by_inputs, by_recurrent, by_state = tape.gradient(after, arguments, later + upstream)
+            by_output = tf.matmul(by_recurrent, transposed)
+            by_state += tf.pad(by_output, [[0, 0], [0, self.size - self.units]])
+            return kept * by_state, (by_inputs, by_recurrent)
+
+        rows = arguments, kept, tf.convert_to_tensor(upstream)
+        _, (by_inputs, by_recurrent) = loops.scan(backward, 0 * arguments[2][0], rows, reverse=True)
+        outputs, by_recurrent = trees.merge_axes((self.output(arguments[2]), by_recurrent))
+        return by_inputs, tf.matmul(materialized(tf.transpose(outputs)), by_recurrent)
+
+
+@dataclasses.dataclass(frozen=True)
+class LSTM(Memory):
+    """Long short-term memory (Hochreiter and Schmidhuber 1997), with a forget gate."""
+
+    gates, vectors = 4, 2
+
+    def gated(self, inputs: tf.Tensor, recurrent: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        write, keep, candidate, show = tf.split(inputs + recurrent, 4, axis=-1)
+        cell = tf.sigmoid(keep) * state[..., self.units :] + tf.sigmoid(write) * tf.tanh(candidate)
+        return tf.concat([tf.sigmoid(show) * tf.tanh(cell), cell], axis=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class GRU(Memory):
+    """The gated recurrent unit (Cho et al. 2014), with its reset gate after the product."""
+
+    gates, vectors = 3, 1
+
+    def gated(self, inputs: tf.Tensor, recurrent: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        new, old = tf.split(inputs, 3, axis=-1), tf.split(recurrent, 3, axis=-1)
+        reset, keep = tf.sigmoid(new[0] + old[0]), tf.sigmoid(new[1] + old[1])
+        return keep * state + (1.0 - keep) * tf.tanh(new[2] + reset * old[2])
