@@ -12,8 +12,12 @@ from rlzoo import runtime
 from rlzoo.compilation import compile_function
 from rlzoo.errors import UsageError
 from rlzoo.maths import random, trees
+from rlzoo.maths.convolution import multiplications
 from rlzoo.maths.trees import Tree
 from rlzoo.spaces import Spaces, structure
+
+# In the convolutions of one call. A count decides, since a timing could change a run's bits.
+_MOST_MULTIPLICATIONS = 7_000_000
 
 _log = logging.getLogger(__name__)
 
@@ -127,6 +131,8 @@ class _LiteRT:
 
         traced = tf.function(flat_function, autograph=False)
         concrete = traced.get_concrete_function(*tf.nest.flatten(input_spec))
+        if multiplications(concrete.graph) > _MOST_MULTIPLICATIONS:
+            raise NotImplementedError("XLA is quicker at convolutions this large")
         with runtime.silenced():
             model = tf.lite.TFLiteConverter.from_concrete_functions([concrete]).convert()
             interpreter = Interpreter(model_content=model, num_threads=1)

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 from pathlib import Path
 
@@ -51,14 +52,16 @@ def build(*parameters, files=()):
     ids=lambda x: Path(x).name,
 )
 def test_every_bundled_file_builds_and_its_resolved_form_builds_the_same(name):
-    experiment, resolved = build(files=[name])
-    assert build(resolved) == (experiment, resolved)
-    assert (
-        Path(name)
-        .stem.replace("-", "")
-        .replace("_", "")
-        .startswith(type(experiment.algorithm).__name__.lower())
+    wants_data = "%DEMONSTRATIONS" in presets().get(name, Path(name)).read_text()
+    experiment, resolved = build(*["DEMONSTRATIONS = 'shown'"] * wants_data, files=[name])
+    again, rewritten = build(resolved)
+    # A wrapper is a partial function, which equals only itself.
+    assert (dataclasses.replace(again, wrappers=experiment.wrappers), rewritten) == (
+        experiment,
+        resolved,
     )
+    stem = Path(name).stem.replace("-", "").replace("_", "").replace("gail", "ppo")
+    assert stem.startswith(type(experiment.algorithm).__name__.lower())
 
 
 def test_later_files_beat_earlier_then_parameters_then_flags():

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
+from feature_toys import changed
 from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 from test_ppo import PartlyFrozen
@@ -56,11 +57,6 @@ def feed_for(algorithm, size=1, **values):
     return rlzoo.create_feed_dict(algorithm.feed_spec(), defaults | values)
 
 
-def changed(before, after):
-    before, after = trees.with_paths(before), trees.with_paths(after)
-    return {path for path in before if not np.array_equal(before[path], after[path])}
-
-
 def test_sacs_target():
     sac = fitted(SAC(temperature=0.2, learn_temperature=False, **LINEAR), UNIT)
     actor = {"network": constant([0, 1 - 0.9189385])}  # Its log-probability at the mean is -1.
@@ -78,16 +74,16 @@ def test_discrete_sacs_target_comes_from_the_target_critics():
     state = sac.init(KEY)
     state["actor"]["network"] = constant([0, 0])
     state |= {
-        "target_critics": [constant([1, 4]), constant([2, 3])],
-        "critics": [constant([0, 0])] * 2,
+        "target_critics": {"encoders": [], "networks": [constant([1, 4]), constant([2, 3])]},
+        "critics": {"encoders": [], "networks": [constant([0, 0])] * 2},
     }
     _, outputs = sac.optimize_policy(state, feed_for(sac), KEY)
     assert_allclose(outputs["td_error"], [2.924766], rtol=1e-6)
 
 
 def test_sacs_target_entropy():
-    assert fitted(SAC(), Box(-1, 1, (2, 3))).entropy_target == -6
-    assert fitted(SAC(), Discrete(4)).entropy_target == pytest.approx(np.log(2))
+    assert fitted(SAC(), Box(-1, 1, (2, 3))).entropy_target() == -6
+    assert fitted(SAC(), Discrete(4)).entropy_target() == pytest.approx(np.log(2))
 
 
 @pytest.mark.parametrize(("target", "rises"), [(5.0, True), (-5.0, False)])
@@ -102,6 +98,7 @@ def test_the_temperature_moves_toward_the_entropys_target(target, rises):
 def test_sacs_gradients_match_finite_differences(space):
     sac = fitted(SAC(temperature=0.3, learn_temperature=False, **SMOOTH), space)
     state, feed = sac.init(KEY), feed_for(sac, 6, weight=np.arange(6) / 3)
+    state["critics"] = state["critics"]["networks"]
     x, noise = feed["observation"], sac.noise_spec().draw(KEY, 6)
     losses = {
         "actor": lambda actor: sac.actor_loss(actor, state["critics"], x, noise),
@@ -152,7 +149,9 @@ def test_replay_weights_weigh_each_samples_loss():
     )
     assert loss == 0.5 * (1 + 0.25 * 4) / 2
     dqn = fitted(DQN(network=MLP(())), Discrete(2))
-    state = dqn.init(KEY) | {name: {"actions": constant([0, 0])} for name in ("params", "target")}
+    state = dqn.init(KEY) | {
+        name: {"encoders": [], "actions": constant([0, 0])} for name in ("params", "target")
+    }
     _, outputs = dqn.optimize_policy(
         state, feed_for(dqn, 2, reward=[0.5, 3], weight=[1, 0.25]), KEY
     )
@@ -167,7 +166,7 @@ def test_targets_start_as_copies_and_move_by_tau(kind, targets):
         state["critics"] if kind is SAC else {name: state[name] for name in ("actor", "critics")}
     )
     assert not changed(online, state[targets])
-    assert len(changed(*state["critics"])) == 4
+    assert len(changed(*(online["networks"] if kind is SAC else online["critics"]))) == 4
     state |= {
         name: tf.nest.map_structure(tf.ones_like, state[name]) for name in ("actor", "critics")
     }
@@ -222,8 +221,8 @@ def test_unbounded_actions_are_refused_by_dimension(kind, low, high):
 def test_dqns_target(double, terminated, target):
     dqn = fitted(DQN(network=MLP(()), double=double), Discrete(2))
     state = dqn.init(KEY) | {
-        "params": {"actions": constant([1, 3])},
-        "target": {"actions": constant([5, 2])},
+        "params": {"encoders": [], "actions": constant([1, 3])},
+        "target": {"encoders": [], "actions": constant([5, 2])},
     }
     _, outputs = dqn.optimize_policy(state, feed_for(dqn, terminated=[terminated]), KEY)
     assert_allclose(outputs["td_error"], [target - 1], rtol=1e-6)
@@ -232,13 +231,17 @@ def test_dqns_target(double, terminated, target):
 def test_dueling_subtracts_the_mean_over_actions():
     dqn = fitted(DQN(network=MLP(()), dueling=True), Discrete(2))
     advantages = [{"kernel": tf.constant([[1.0, 3.0]]), "bias": tf.zeros([2])}]
-    q = dqn.q({"value": constant([1]), "actions": advantages}, tf.constant([[1.0], [2.0]]))
+    q = dqn.q(
+        {"encoders": [], "value": constant([1]), "actions": advantages}, tf.constant([[1.0], [2.0]])
+    )
     assert_array_equal(q, [[0, 2], [-1, 3]])
 
 
 def test_epsilon_greedy_and_warm_up_frequencies():
     dqn = fitted(DQN(network=MLP(()), epsilon={0: 1, 0.5: 0.3}), Discrete(3))
-    params = dqn.policy_params(dqn.init(KEY) | {"params": {"actions": constant([-2, 5, -1])}}, 0.9)
+    params = dqn.policy_params(
+        dqn.init(KEY) | {"params": {"encoders": [], "actions": constant([-2, 5, -1])}}, 0.9
+    )
     x = tf.zeros([20_000, 1])
     for policy, expected in [(dqn, [0.1, 0.8, 0.1]), (UniformPolicy(Discrete(3)), [1 / 3] * 3)]:
         actions, *_ = policy.act(params, x, (), policy.noise_spec().draw(KEY, 20_000))

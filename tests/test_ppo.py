@@ -27,15 +27,16 @@ def linear_ppo(**settings):
 
 def minibatch(ratios, advantages, features=0.0, value=0.0, target=0.0):
     size = len(ratios)
-    return {
+    rows = {
         "features": tf.fill([size, 1], features),
         "action": tf.zeros([size, 1]),
         "log_prob": tf.constant(-0.9189385 - np.log(ratios), tf.float32),
         "advantage": tf.constant(advantages, tf.float32),
-        "value": tf.fill([size], value),
-        "target": tf.fill([size], target),
+        "value": tf.fill([size, 1], value),
+        "target": tf.fill([size, 1], target),
         "valid": tf.ones([size], tf.bool),
     }
+    return trees.tile(rows, 1)
 
 
 @pytest.mark.parametrize(("terminated", "truncated", "target"), [(0, 1, 5.5), (1, 0, 1), (1, 1, 1)])
@@ -50,8 +51,8 @@ def test_only_truncation_bootstraps_and_from_the_final_observation(terminated, t
         "terminated": [[terminated], [0]],
         "truncated": [[truncated], [0]],
     }
-    estimates = ppo.estimate(state, rlzoo.create_feed_dict(ppo.feed_spec(), values))
-    assert_allclose(estimates["target"][0], [target], rtol=1e-6)
+    estimates, _ = ppo.estimate(state, rlzoo.create_feed_dict(ppo.feed_spec(), values))
+    assert_allclose(estimates["target"][0], [[target]], rtol=1e-6)
 
 
 def test_the_clipped_objective():
@@ -79,7 +80,8 @@ def test_the_gradient_matches_finite_differences(space):
     policy = ppo.policy(params["policy"], features)
     action = policy.sample(ppo.noise_spec().draw(random.make_key(1), 6))
     batch = minibatch([1] * 6, [1, -2, 3, 0, 5, -1], target=1.0)
-    batch |= {"features": features, "action": action, "log_prob": policy.log_prob(action) + 0.1}
+    taken = {"features": features, "action": action, "log_prob": policy.log_prob(action) + 0.1}
+    batch |= trees.tile(taken, 1)
     gradient, _ = gradients.gradient(lambda p: ppo.loss(p, batch, 0.0), params)
     assert_gradient(lambda p: ppo.loss(p, batch, 0.0)[0], params, gradient)
 

@@ -1,9 +1,12 @@
 """Checks of an algorithm, with its default settings, on a tiny task."""
 
 import contextlib
+import dataclasses
 import functools
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,8 +14,11 @@ from gymnasium.spaces import Box, Discrete
 
 from rlzoo import registry, runtime
 from rlzoo.algorithm import Algorithm
+from rlzoo.buffers import FromDemonstrations
 from rlzoo.checks.report import Failure, Report
 from rlzoo.checks.tasks import task_for
+from rlzoo.datasets.writing import write_episodes
+from rlzoo.environments.making import spaces_of
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import Trial
 from rlzoo.experiment import Experiment
@@ -34,11 +40,25 @@ def check_algorithm(algorithm: str | Algorithm) -> Report:
     for kind, space in {"discrete": Discrete, "continuous": Box}.items():
         env = functools.partial(task, space is Box)
         if issubclass(space, algorithm.action_spaces):
-            experiment = Experiment(algorithm, env, total_steps=task.total_steps)
-            _Checks(experiment, task.least_return).run(report, f"{kind} actions, ")
+            with _shown(algorithm, env) as ready:
+                experiment = Experiment(ready, env, total_steps=task.total_steps)
+                _Checks(experiment, task.least_return).run(report, f"{kind} actions, ")
     if not report.results:
         report.results["interface"] = False, "The kit has tasks for Box and Discrete actions only."
     return report
+
+
+@contextlib.contextmanager
+def _shown(algorithm: Algorithm, make_env: Callable[[], Any]) -> Iterator[Algorithm]:
+    """The algorithm with demonstrations of the task, if it learns from any."""
+    if not isinstance(algorithm, FromDemonstrations):
+        yield algorithm
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        env = make_env()
+        episodes = (env.demonstration(seed) for seed in range(100, 140))
+        write_episodes(Path(folder), episodes, spaces_of(env), None, "rule")
+        yield dataclasses.replace(algorithm, demonstrations=folder)
 
 
 def _load(name: str) -> Algorithm:

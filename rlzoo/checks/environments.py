@@ -4,16 +4,20 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium.spaces import Box, MultiBinary, Space
 
+from rlzoo import masks
 from rlzoo.checks.report import Failure, Report
 from rlzoo.compiled import CompiledTasks
 from rlzoo.environments import families
 from rlzoo.environments.making import Env, as_python, first_observation, make_env, spaces_of
+from rlzoo.environments.masking import MaskedEnv, has_info_masks
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.maths import random, trees
 from rlzoo.spaces import structure
@@ -49,7 +53,16 @@ def check_env(env: str | Callable[..., Any]) -> Report:
             report.run("tasks", lambda: _share_a_task(used, fresh))
         if not report.passed:
             return report
-        if report.run("spaces", lambda: str(spaces_of(used))) and report.run("steps", steps):
+
+        def spaces() -> str:
+            nonlocal used, fresh
+            found = spaces_of(used)
+            if not (masks.is_masked(found) or has_info_masks(used, found)):
+                return str(found)
+            used, fresh = MaskedEnv(used), MaskedEnv(fresh)
+            return f"{found}, with action masks"
+
+        if report.run("spaces", spaces) and report.run("steps", steps):
             report.run("observations within their space", lambda: _within(used, episodes))
             report.run("episodes end", lambda: _ends(episodes))
             report.run("replay", lambda: _replays(fresh, episodes))
@@ -83,17 +96,23 @@ def _sets_compiled_tasks(env: CompiledTasks) -> str:
 def _play(env: Env, seed: int) -> _Episode:
     reader, actions = ObservationReader(spaces_of(env)), copy.deepcopy(env.action_space)
     actions.seed(seed)
-    episode = _Episode([reader.stack([first_observation(env, seed)])], [])
+    observation = first_observation(env, seed)
+    episode = _Episode([reader.stack([observation])], [])
     while True:
         where = f"At step {len(episode.rewards)} of the episode with seed {seed},"
         if fault := reader.first_fault(episode.observations[-1]):
             raise Failure(f"{where} there is {fault[1]}.")
         if episode.ended or len(episode.rewards) == _MAX_STEPS:
             return episode
-        result = env.step(actions.sample())
+        mask = observation[masks.KEY] if masks.is_masked(reader.spaces) else None
+        result = env.step(actions.sample(None if mask is None else _for_sampling(actions, mask)))
         if len(result) != 5 or not isinstance(result[4], dict):
             raise Failure("step must return (observation, reward, terminated, truncated, info).")
-        reward = np.asarray(result[1])
+        if mask is None and result[4].get(masks.KEY) is not None and masks.branches(actions):
+            raise Failure(
+                f"{where} the info has a mask. It is not used unless reset's has one too."
+            )
+        observation, reward = result[0], np.asarray(result[1])
         for agent, own in zip(reader.spaces.agents, reward.ravel(), strict=False):
             if not np.isfinite(own):
                 raise Failure(f"{where} the reward of {agent} is {own}.")
@@ -103,6 +122,26 @@ def _play(env: Env, seed: int) -> _Episode:
         episode.observations.append(reader.stack([result[0]]))
         episode.rewards.append(reward.ravel().tolist())
         episode.ended = bool(np.all(np.logical_or(result[2], result[3])))
+
+
+def _for_sampling(space: Space[Any], mask: Any) -> Any:
+    """A mask in the form that Gymnasium's `sample` takes."""
+    flat = masks.MaskReader(space).read(mask).astype(np.int8)
+    branches = iter(np.split(flat, np.cumsum(masks.branches(space))))
+
+    def own(part: Any) -> Any:
+        if isinstance(part, Box):
+            return None
+        if isinstance(part, MultiBinary):
+            # There 0 and 1 force that value, and 2 leaves it free.
+            pairs = [next(branches) for _ in range(math.prod(part.shape))]
+            return np.reshape([no + yes - 1 + yes for no, yes in pairs], part.shape).astype(np.int8)
+        return nested(part.shape)
+
+    def nested(shape: tuple[int, ...]) -> Any:
+        return tuple(nested(shape[1:]) for _ in range(shape[0])) if shape else next(branches)
+
+    return tf.nest.map_structure(own, structure(space))
 
 
 def _within(env: Env, episodes: list[_Episode]) -> str:

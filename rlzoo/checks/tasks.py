@@ -36,6 +36,21 @@ class FollowTheSign(gymnasium.Env[Any, Any]):
         observation, ends = self._show(), self._time == 5
         return observation, reward, ends and self._sign > 0, ends and self._sign < 0, {}
 
+    def demonstration(self, seed: int) -> dict[str, Any]:
+        """An episode of the best actions, as Minari holds one."""
+        observations, steps = [self.reset(seed=seed)[0]], []
+        for _ in range(5):
+            action = np.float32([self._sign]) if self._continuous else int(self._sign > 0)
+            observation, *outcome, _ = self.step(action)
+            observations.append(observation)
+            steps.append((action, *outcome))
+        names, columns = (
+            ("actions", "rewards", "terminations", "truncations"),
+            zip(*steps, strict=True),
+        )
+        arrays = dict(zip(names, map(np.array, columns), strict=True))
+        return {"observations": np.array(observations), **arrays}
+
     def _show(self) -> np.ndarray:
         self._sign = 1 if self.np_random.random() < 0.5 else -1
         return np.array([self._sign, self._time / 5], np.float32)

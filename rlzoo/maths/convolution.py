@@ -1,4 +1,4 @@
-"""A gradient for convolutions that XLA runs quickly on a CPU.
+"""The cost of convolutions, and a gradient for them that XLA runs quickly on a CPU.
 
 Inside a loop, XLA has a fast routine only for convolutions in the forward layout. TensorFlow's own
 gradient uses others, and takes 30 times as long. This one is two forward convolutions.
@@ -28,6 +28,31 @@ def with_quick_gradients(function: Callable[..., Tree], *arguments: Tree) -> Tre
 
     # A tape ignores the override, and the gradient of a traced function heeds it.
     return tf.function(overridden, autograph=False).get_concrete_function(*arguments)(*arguments)
+
+
+def multiplications(graph: tf.Graph) -> int:
+    """How many the convolutions of a graph take, with those of the functions that it calls."""
+    definition = graph.as_graph_def(add_shapes=True)
+    functions = {function.signature.name: function for function in definition.library.function}
+
+    def count(nodes: Any, shapes: dict[str, Any]) -> int:
+        shapes |= {node.name: node.attr["_output_shapes"] for node in nodes}
+        total = 0
+        for node in nodes:
+            if node.op == "Conv2D":
+                outputs, kernel = (
+                    [axis.size for axis in shapes[name.partition(":")[0]].list.shape[0].dim]
+                    for name in (node.name, node.input[1])
+                )
+                total += math.prod(outputs) * math.prod(kernel[:-1])
+            elif "f" in node.attr:
+                called = functions[node.attr["f"].func.name]
+                inputs = enumerate(called.signature.input_arg)
+                given = {x.name: called.arg_attr[i].attr["_output_shapes"] for i, x in inputs}
+                total += count(called.node_def, given)
+        return total
+
+    return count(definition.node, {})
 
 
 @tf.RegisterGradient(_NAME)

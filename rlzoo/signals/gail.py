@@ -21,7 +21,7 @@ class GAIL(LearntSignal, FromDemonstrations):
     network: Network = setting(MLP((128, 128), "silu"), "The discriminator.")
     use_actions: bool = setting(False, "It sees the action and the termination too.")
     gradient_penalty: float = setting(
-        10.0, "Weight of (|grad D| - 1)^2 between the two kinds of step.", at_least=0
+        10.0, "Weight of (|grad logit(D)| - 1)^2 between the two kinds of step.", at_least=0
     )
 
     def init_params(self, spaces: Spaces, key: tf.Tensor) -> Tree:
@@ -44,9 +44,9 @@ class GAIL(LearntSignal, FromDemonstrations):
         blend = tf.stop_gradient(own + random.uniform(key, [own.shape[0], 1]) * (shown - own))
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(blend)
-            belief = tf.sigmoid(self._logit(params, blend))
+            logit = self._logit(params, blend)
         # A plain norm has no gradient at 0.
-        slope = tf.sqrt(tf.reduce_sum(tf.square(tape.gradient(belief, blend)), axis=-1) + 1e-7)
+        slope = tf.sqrt(tf.reduce_sum(tf.square(tape.gradient(logit, blend)), axis=-1) + 1e-7)
         return {
             "loss": entropy + self.gradient_penalty * tf.square(slope - 1.0),
             "policy_belief": tf.sigmoid(own_logit),
