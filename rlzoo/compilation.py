@@ -109,7 +109,7 @@ class Slot:
                 continue
             shapes = [self._leaf_specs[index].shape for index in group]
             parts = tf.split(variable, [shape.num_elements() for shape in shapes])
-            leaves.update(zip(group, map(tf.reshape, parts, shapes), strict=True))
+            leaves.update(zip(group, map(_reshaped, parts, shapes), strict=True))
         return tf.nest.pack_sequence_as(self.spec, [leaves[i] for i in range(len(leaves))])
 
     def write(self, tree: Tree, read: Tree = None) -> None:
@@ -175,4 +175,10 @@ def _fill(variable: tf.Variable, source: Any) -> None:
 def _pack(leaves: list[tf.Tensor]) -> tf.Tensor:
     if len(leaves) == 1:
         return leaves[0]
-    return tf.concat([tf.reshape(leaf, [-1]) for leaf in leaves], axis=0)
+    flat = tf.constant([-1])
+    return tf.concat([x if len(x.shape) == 1 else tf.reshape(x, flat) for x in leaves], axis=0)
+
+
+def _reshaped(vector: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
+    # Tracing takes a quarter of a millisecond for each operation, even one that does nothing.
+    return vector if shape.rank == 1 else tf.reshape(vector, shape)

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.algorithm import Algorithm
-from rlzoo.compilation import Slot, compile_function, output_spec
+from rlzoo.compilation import Slot, compile_function
 from rlzoo.feed import Feed, batch_spec, create_feed_dict
 from rlzoo.maths import random, trees
 from rlzoo.schedule import Imagine, is_due
@@ -17,11 +17,12 @@ class Imagining:
 
     def __init__(self, stage: Imagine, algorithm: Algorithm, state: Slot, source: Storage) -> None:
         self._stage, self._algorithm, self._state, self._source = stage, algorithm, state, source
-        self.spec = output_spec(self._imagine, CLOCK)[0]
+        self._traced = tf.function(self._imagine, autograph=False).get_concrete_function(CLOCK)
+        self.spec = trees.spec_of(self._traced.structured_outputs[0])
 
     def connect(self, storage: Storage, compile: bool) -> None:
         def whole(clock: tf.Tensor) -> Feed:
-            rollout, outputs = self._imagine(clock)
+            rollout, outputs = (self._imagine if tf.executing_eagerly() else self._traced)(clock)
             storage.add(rollout)
             return outputs
 
