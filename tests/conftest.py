@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -8,8 +9,32 @@ from hypothesis import settings
 
 from rlzoo import cli, runtime
 
+
+def trace_without_stacks():
+    """Spares a third of the time of tracing, which goes into making TensorFlow's errors neater."""
+    import tensorflow as tf
+    from tensorflow.python.util import tf_stack
+
+    tf.debugging.disable_traceback_filtering()
+    stack = tf_stack.extract_stack()
+    tf_stack.extract_stack = lambda *_, **__: stack
+
+
+# Most tests spend far longer compiling than running what they compile. With these flags XLA
+# compiles in a quarter of the time, to code that is a few times slower. `XLA_FLAGS= pytest`
+# tests the code that users get.
+QUICK_XLA = (
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+)
+os.environ.setdefault("XLA_FLAGS", QUICK_XLA)
+
+# Importing and tracing make many objects that live long, which each collection would visit again.
+gc.set_threshold(20_000)
 runtime.import_tensorflow()
 runtime.use_threads(1)
+gc.freeze()
+trace_without_stacks()
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -42,7 +67,8 @@ def spawn():
 
     def start(*arguments, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-        env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
+        paths = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+        env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
         line = [sys.executable, "-m", "rlzoo", *map(str, arguments)]
         processes.append(subprocess.Popen(line, env=env, **options))
         return processes[-1]
