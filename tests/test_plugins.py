@@ -14,7 +14,8 @@ import rlzoo
 from rlzoo import registry
 from rlzoo.buffers import Replay
 from rlzoo.component import Component
-from rlzoo.dynamics import ModelRollouts
+from rlzoo.dynamics import Ensemble, ModelRollouts
+from rlzoo.networks import MLP
 from rlzoo.samplers import Rollouts
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "a2c"
@@ -101,13 +102,34 @@ def test_a_forgotten_dataclass_decorator_is_caught(base, monkeypatch):
         Forgetful()
 
 
+SMALL = MLP((32, 32), "relu", "fan_in")
+NETWORKS = {"actor_network": SMALL, "critic_network": SMALL, "batch_size": 64}
+SMALLER = {
+    "sac": NETWORKS,
+    "model-learning": {
+        "network": SMALL,
+        "encoder_network": SMALL,
+        "latent_size": 8,
+        "states": 16,
+        "encoder_updates": 2_000,
+        "refinement_updates": 500,
+    },
+}
+
+
 @pytest.mark.parametrize(
-    "name",
-    ["ppo", "sac", "td3", "dqn", "trpo", "maml", "promp", "svg", "model-learning"],
+    "name", ["ppo", "sac", "dqn", "trpo", "maml", "promp", "svg", "model-learning"]
 )
 def test_built_ins_pass_the_kit(name):
-    report = rlzoo.check_algorithm(name)
+    report = rlzoo.check_algorithm(registry.load(name)(**SMALLER.get(name, {})))
     assert report.passed and len(report.results) >= 5, str(report)
+
+
+def test_td3_passes_it_as_xla_compiles_for_users(spawn, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
+    process = spawn("check", "--algorithm", "td3")
+    output, errors = process.communicate()
+    assert process.returncode == 0 and output.count("ok  ") == 5, output + errors
 
 
 @pytest.mark.parametrize(
@@ -115,7 +137,16 @@ def test_built_ins_pass_the_kit(name):
     [
         ("matd3", Discrete, {}),
         ("mappo", Box, {}),
-        ("mbpo", Discrete, {"updates_per_step": 2, "model_sampler": ModelRollouts(1_000)}),
+        (
+            "mbpo",
+            Discrete,
+            {
+                "updates_per_step": 2,
+                "model_sampler": ModelRollouts(1_000),
+                "model": Ensemble(members=3, elites=2, network=MLP((32, 32), "silu", "glorot")),
+                **NETWORKS,
+            },
+        ),
         ("mb-mpo", Box, {"model_sampler": ModelRollouts(20, 5)}),
     ],
 )
