@@ -20,6 +20,9 @@ from rlzoo.maths.trees import Tree
 _LARGEST_PACKED = 8_192
 _RESTORED_AT_ONCE = 2**22
 
+# Attributes with serial numbers, which matter only while gradients are being traced.
+_OF_GRADIENTS = {"_gradient_op_type", "forward_function_name", "backward_function_name"}
+
 _names_by_digest: dict[str, bytes] = {}
 
 
@@ -67,6 +70,9 @@ def _shared_name(name: bytes) -> bytes:
         for value in (value for node in graph.node_def for value in node.attr.values()):
             for called in [value.func] if value.HasField("func") else value.list.func:
                 called.name = digest(called.name)
+        for attributes in (graph.attr, *(node.attr for node in graph.node_def)):
+            for label in _OF_GRADIENTS.intersection(attributes):
+                del attributes[label]
         # A function's name has a serial number, and turns up in the names of its arguments.
         return hashlib.sha256(str(graph).replace(graph.signature.name, "").encode()).hexdigest()
 

@@ -17,6 +17,7 @@ def trace_without_stacks():
 
     tf.debugging.disable_traceback_filtering()
     stack = tf_stack.extract_stack()
+    len(stack)  # It is read lazily, which would crash once the code of these frames is freed.
     tf_stack.extract_stack = lambda *_, **__: stack
 
 

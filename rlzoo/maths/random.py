@@ -6,6 +6,7 @@ into its consumer, where TensorFlow's own generators cost tens of microseconds a
 """
 
 import dataclasses
+import functools
 import hashlib
 import math
 from collections.abc import Sequence
@@ -30,8 +31,23 @@ def make_key(*labels: int | str) -> np.ndarray:
 
 def fold_in(key: tf.Tensor, index: tf.Tensor | int) -> tf.Tensor:
     """The key of the `index`-th child of `key`."""
+    index = tf.cast(index, tf.uint64)
+    if tf.executing_eagerly():
+        return _child(key, index)
+    key = tf.convert_to_tensor(key)
+    return _traced_child(*(tf.TensorSpec(x.shape, x.dtype) for x in (key, index)))(key, index)
+
+
+@functools.cache
+def _traced_child(*specs: tf.TensorSpec) -> tf.types.experimental.ConcreteFunction:
+    """One call is quicker to trace than the twenty operations that it stands for."""
+    with tf.init_scope():
+        return tf.function(_child, autograph=False).get_concrete_function(*specs)
+
+
+def _child(key: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     parent = tf.bitwise.bitwise_xor(tf.bitcast(key, tf.uint64), _CHILD_STREAM)
-    return tf.bitcast(_hash(parent, tf.cast(index, tf.uint64)), tf.int32)
+    return tf.bitcast(_hash(parent, index), tf.int32)
 
 
 def split(key: tf.Tensor, count: int = 2) -> list[tf.Tensor]:
