@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.propagate = False
     try:
         command = options.pop("command")
-        if command is not _list:
+        if command not in (_list, _benchmark, _report):
             runtime.import_tensorflow()
         return command(**options) or 0
     except (UsageError, RunError) as error:
@@ -79,6 +79,7 @@ def _parse(argv: list[str]) -> dict[str, Any]:
     flag("--checkpoint", choices=["last", "best"], default="last")
     flag("--stochastic", action="store_true", help="sample actions as in training")
     flag("--adaptation_steps", type=_count, help="of a meta-learner (default: as in training)")
+    flag("--video", help="a file to draw the episodes in, such as run.mp4 or run.gif")
     flag("--json", action="store_true", dest="as_json", help="print one JSON object")
 
     flag = add("record", _record, "Write a run's episodes as a Minari dataset.").add_argument
@@ -90,7 +91,27 @@ def _parse(argv: list[str]) -> dict[str, Any]:
     flag("--checkpoint", choices=["last", "best"], default="last")
     flag("--stochastic", action="store_true", help="sample actions as in training")
 
-    add("list", _list, "List the algorithms and presets.")
+    flag = add("export", _export, "Write a run's policy for use without rlzoo.").add_argument
+    flag("run_dir")
+    flag("--format", required=True, choices=["savedmodel", "litert", "onnx"])
+    flag("--output", required=True, help="a new file or folder")
+    flag("--checkpoint", choices=["last", "best"], default="last")
+
+    benchmark = add("benchmark", _benchmark, "Train and score every run of a suite.")
+    flag = benchmark.add_argument
+    flag("suite", help="a path, or a name from `rlzoo list`")
+    flag(
+        "--output_dir", required=True, help="finished runs in it are kept, and broken ones resumed"
+    )
+    flag("--seeds", type=_count, help="how many, if not as many as the suite says")
+    flag = benchmark.add_mutually_exclusive_group().add_argument
+    flag("--jobs", type=_count, help="runs at a time on this machine (default: 1)")
+    flag("--ray_address", help="a Ray cluster to run on, such as host:6379")
+
+    flag = add("report", _report, "Write report.html into the first folder.").add_argument
+    flag("dirs", nargs="+", metavar="DIR", help="a suite's output, or any folder of runs")
+
+    add("list", _list, "List the algorithms, presets and suites.")
     flag = add("describe", _describe, "Show the gin fields of an algorithm or a part.").add_argument
     flag("name", help="such as ppo, Rollouts or train")
 
@@ -137,7 +158,23 @@ def _record(**options: Any) -> None:
     rlzoo.record(**options)
 
 
+def _export(**options: Any) -> None:
+    rlzoo.export(**options)
+
+
+def _benchmark(**options: Any) -> int:
+    outcome = rlzoo.benchmark(**options)
+    print(outcome)
+    return 0 if outcome.passed else 1
+
+
+def _report(dirs: list[str]) -> None:
+    print(rlzoo.report(*dirs))
+
+
 def _list() -> None:
+    from rlzoo.benchmarking.suites import bundled_suites
+
     print("Algorithms")
     for entry in registry.entries():
         problem = ""
@@ -153,6 +190,9 @@ def _list() -> None:
     print("\nPresets")
     for name, path in presets().items():
         summary = path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
+        print(f"  {name:<24}{summary}")
+    print("\nSuites")
+    for name, summary in bundled_suites().items():
         print(f"  {name:<24}{summary}")
 
 
