@@ -20,6 +20,8 @@ from rlzoo.environments.making import env_name
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import Evaluation, Trial
 from rlzoo.experiment import Experiment
+from rlzoo.filming import filming
+from rlzoo.inheriting import inherit
 from rlzoo.learner import Learner
 from rlzoo.multi_agent import MultiAgent
 from rlzoo.policy import AdaptedPolicy, MaskedPolicy, TeamPolicy, TrainedPolicy
@@ -32,6 +34,7 @@ from rlzoo.samplers import MetaSampler
 from rlzoo.samplers.episodes import Purpose, episode_seed
 from rlzoo.supervision import Result, Supervisor
 from rlzoo.teams import Team
+from rlzoo.training import Trainer
 
 _log = logging.getLogger(__name__)
 
@@ -62,7 +65,7 @@ def train(
     with configured(statements, settings) as (experiment, builder):
         runtime.use_threads(experiment.threads)
         with contextlib.closing(experiment.make_trainer()) as trainer:
-            trainer.start()
+            _start(trainer, experiment, None)
             builder.refuse_unused()
             folder = RunFolder(_new_run_dir(experiment) if run_dir is None else run_dir)
             with folder.locked():
@@ -91,7 +94,7 @@ def resume(run_dir: PathLike, total_steps: int | None = None, **settings: Any) -
             with contextlib.closing(experiment.make_trainer()) as trainer:
                 builder.refuse_unknown()
                 snapshot = _last_snapshot(folder)
-                trainer.start(snapshot)
+                _start(trainer, experiment, snapshot)
                 folder.summary.unlink(missing_ok=True)
                 if total_steps is not None:
                     if total_steps < trainer.position.step:
@@ -110,6 +113,7 @@ def evaluate(
     checkpoint: str = "last",
     stochastic: bool = False,
     adaptation_steps: int | None = None,
+    video: PathLike | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Scores a run's policy on episodes that training never saw. The same call repeats them.
@@ -122,15 +126,17 @@ def evaluate(
         checkpoint: "last", or "best" for the one that did best in periodic evaluation.
         stochastic: Samples actions as in training, and does not take the greedy one.
         adaptation_steps: For a meta-learner, if not as many as it took in training.
+        video: An .mp4 or .gif file to draw the episodes in.
         **settings: Other fields of `train` for this call alone, such as `env_kwargs`.
     """
     if episodes < 1:
         raise UsageError(f"The number of episodes must be at least 1, not {episodes}.")
     with reopened(run_dir, checkpoint, env=env, **settings) as (experiment, world, policy, params):
         seeds = [episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes)]
-        trial = Trial(seeds, experiment.eval_max_steps, stochastic, adaptation_steps)
-        with contextlib.closing(policy.evaluator(world, params, trial)) as evaluator:
-            evaluation = evaluator.run(params)
+        with contextlib.nullcontext() if video is None else filming(world, Path(video)) as filmed:
+            trial = Trial(seeds, experiment.eval_max_steps, stochastic, adaptation_steps, filmed)
+            with contextlib.closing(policy.evaluator(world, params, trial)) as evaluator:
+                evaluation = evaluator.run(params)
     if evaluation.cut_off:
         _log.warning(
             f"{evaluation.cut_off} of {episodes} episodes had not ended after "
@@ -224,6 +230,12 @@ def load_learner(run_dir: PathLike, seed: int = 0) -> Learner:
     slot.restore(Checkpoints(RunFolder(run_dir).checkpoints).load_tensors()["algorithm"])
     learner.state = slot.read()
     return learner
+
+
+def _start(trainer: Trainer, experiment: Experiment, snapshot: Any) -> None:
+    if snapshot is None and experiment.initial_weights is not None:
+        inherit(trainer, RunFolder(experiment.initial_weights))
+    trainer.start(snapshot)
 
 
 def _without_missing_callbacks(experiment: Experiment) -> Experiment:

@@ -21,7 +21,8 @@ class Assembly:
 
     Attributes:
         state: The algorithm's state.
-        slots: That and every other tree of tensors, by the name that it has in a checkpoint.
+        processor_states: Those of the processors.
+        slots: These and every other tree of tensors, by the name that it has in a checkpoint.
         collectors: The samplers at work, likewise.
         stages: For each phase, its stages.
     """
@@ -53,6 +54,7 @@ class Assembly:
         built |= {at: self._imagining(s) for at, s in unique.items() if isinstance(s, Imagine)}
         built |= {at: self._updating(s) for at, s in unique.items() if isinstance(s, Update)}
         self.stages = [[built[id(stage)] for stage in phase.stages] for phase in phases]
+        self.processor_states = [s for stage in collecting.values() for s in stage.slots[1:]]
         self.backends = sorted({stage.backend for stage in collecting.values()})
 
     def _collecting(self, stage: Collect, index: int) -> Collecting:

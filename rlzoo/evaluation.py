@@ -16,12 +16,16 @@ from rlzoo.spaces import Agent
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """What an evaluation is to be. There is a seed for each episode, or for each task."""
+    """What an evaluation is to be. There is a seed for each episode, or for each task.
+
+    `filmed` is an environment that puts all that is played in it into a video.
+    """
 
     seeds: Sequence[int]
     max_steps: int
     stochastic: bool = False
     adaptation_steps: int | None = None
+    filmed: Env | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,9 +11,11 @@ from rlzoo.algorithm import Algorithm
 from rlzoo.compiled import CompiledEnv
 from rlzoo.component import Component, setting
 from rlzoo.environments.families import is_family
-from rlzoo.environments.making import Env, make_env, spaces_of, warn_of_unsaved_statistics
+from rlzoo.environments.making import joined, spaces_of, warn_of_unsaved_statistics
 from rlzoo.environments.masking import MaskedEnv, has_info_masks
+from rlzoo.environments.recipes import Recipe
 from rlzoo.errors import UsageError
+from rlzoo.inheriting import without_uniform_actions
 from rlzoo.samplers.sampler import World
 from rlzoo.spaces import Spaces
 from rlzoo.training import Trainer
@@ -32,6 +34,9 @@ class Experiment(Component):
     env_kwargs: Mapping[str, Any] = setting({}, "Arguments for the environment.")
     wrappers: tuple[Callable[..., Any], ...] = setting((), "Applied in order, innermost first.")
     seed: int = setting(0, "Fixes every random number of the run.", at_least=0)
+    initial_weights: str | None = setting(
+        None, "The folder of a run whose last networks and normalisers this one starts from."
+    )
     total_steps: int | None = setting(
         None,
         "Environment steps to train for. None is the algorithm's usual number.",
@@ -61,26 +66,30 @@ class Experiment(Component):
     def gin_name(cls) -> str:
         return "train"
 
-    def make_env(self) -> Env | CompiledEnv:
-        if self.env is None:
-            raise UsageError("No environment is given. Pass --env, or bind train.env.")
-        return make_env(self.env, self.env_kwargs, self.wrappers)
-
     def make_trainer(self) -> Trainer:
         """A trainer that has checked and compiled everything, and is yet to be started."""
         if self.algorithm is None or self.total_steps is None:
             raise UsageError("No algorithm is given. Pass --algorithm, or bind train.algorithm.")
         with self.world() as world:
             warn_of_unsaved_statistics(world.example)
-            return Trainer(_fitted(self.algorithm, world.spaces), world, self.total_steps)
+            algorithm = _fitted(self.algorithm, world.spaces)
+            phases = algorithm.schedule()
+            if self.initial_weights is not None:
+                phases = without_uniform_actions(phases)
+            return Trainer(algorithm, world, self.total_steps, phases)
 
     @contextlib.contextmanager
     def world(self) -> Iterator[World]:
-        with contextlib.closing(self.make_env()) as example:
-            make: Callable[[], Any] = self.make_env
-            if self._uses_masks(example):
-                example, make = _masked(example), lambda: _masked(self.make_env())
-            yield World(make, example, spaces_of(example), self.seed, self.compile, self.log_info)
+        if self.env is None:
+            raise UsageError("No environment is given. Pass --env, or bind train.env.")
+        recipe = Recipe(self.env, self.env_kwargs, self.wrappers)
+        with contextlib.closing(joined(recipe.make())) as env:
+            checks_masks = self._uses_masks(env) and not isinstance(env, CompiledEnv)
+            example = MaskedEnv(env) if checks_masks else env
+            spaces = spaces_of(example)
+            yield World(
+                recipe, example, spaces, self.seed, self.compile, self.log_info, checks_masks
+            )
 
     def _uses_masks(self, env: Any) -> bool:
         """Whether an environment has masks that the algorithm heeds."""
@@ -97,10 +106,6 @@ class Experiment(Component):
                 f"The environment gives action masks, which {algorithm.gin_name()} ignores."
             )
         return has_masks and is_able
-
-
-def _masked(env: Env | CompiledEnv) -> Env | CompiledEnv:
-    return env if isinstance(env, CompiledEnv) else MaskedEnv(env)
 
 
 def _fitted(algorithm: Algorithm, spaces: Spaces) -> Algorithm:

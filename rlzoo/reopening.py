@@ -63,6 +63,7 @@ def configured(
     """Builds the experiment. With `skip`, the run is only read, and imports may fail."""
     for name, value in settings.items():
         if value is not None:
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
             statements.bindings.append(Binding("", "train", name, value, f"--{name}"))
             statements.text += f"train.{name} = {value_text(value)}\n"
     with isolated_gin():

@@ -1,6 +1,7 @@
 """The one training loop. It runs any algorithm's schedule, and has no case for any of them."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -10,7 +11,7 @@ from rlzoo.errors import UsageError
 from rlzoo.maths import random
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.sampler import World
-from rlzoo.schedule import Updates
+from rlzoo.schedule import Phase, Updates
 from rlzoo.stages import Iteration
 
 
@@ -27,9 +28,11 @@ class Position:
 class Trainer:
     """An algorithm, its samplers and its buffers, with all their state. It touches no file."""
 
-    def __init__(self, algorithm: Algorithm, world: World, total_steps: int) -> None:
+    def __init__(
+        self, algorithm: Algorithm, world: World, total_steps: int, phases: Sequence[Phase]
+    ) -> None:
         self.algorithm, self.world, self.total_steps = algorithm, world, total_steps
-        self._phases = algorithm.schedule()
+        self._phases = phases
         self.position = Position(0, 0, [0] * len(self._phases), [0] * len(self._phases))
         assembly = Assembly(algorithm, self._phases, world)
         self._slots, self._collectors, self._stages = (
@@ -38,7 +41,7 @@ class Trainer:
             assembly.stages,
         )
         self.backends = assembly.backends
-        self._state = assembly.state
+        self.state, self.processor_states = assembly.state, assembly.processor_states
 
     @property
     def progress(self) -> float:
@@ -93,7 +96,7 @@ class Trainer:
         return self.position.step // every, *stepless
 
     def policy_params(self) -> Tree:
-        params = self.algorithm.policy_params(self._state.read(), tf.constant(self.progress))
+        params = self.algorithm.policy_params(self.state.read(), tf.constant(self.progress))
         return tf.nest.map_structure(lambda leaf: tf.convert_to_tensor(leaf).numpy(), params)
 
     def snapshot(self) -> Tree:

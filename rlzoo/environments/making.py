@@ -1,10 +1,6 @@
-"""From the name of an environment to the environment."""
+"""Environments in the form that samplers step, with several agents joined into one."""
 
-import functools
 import logging
-import sys
-import traceback
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,13 +9,12 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from rlzoo.compiled.environment import CompiledEnv, CompiledTeam
 from rlzoo.environments.keyed import KeyedEnv, is_keyed_by_agent
-from rlzoo.environments.legacy import LegacyEnv, make_legacy
 from rlzoo.environments.parallel import JointEnv
-from rlzoo.errors import UsageError, nearest
-from rlzoo.importing import import_module, install_hint
+from rlzoo.environments.recipes import Env as Env
+from rlzoo.environments.recipes import Recipe, is_pettingzoo
+from rlzoo.environments.recipes import env_name as env_name
+from rlzoo.errors import UsageError
 from rlzoo.spaces import Spaces
-
-Env = gymnasium.Env[Any, Any]
 
 _log = logging.getLogger(__name__)
 
@@ -29,42 +24,18 @@ def make_env(
     kwargs: Mapping[str, Any],
     wrappers: Sequence[Callable[[Env], Env]],
 ) -> Env | CompiledEnv:
-    """A fresh environment from a Gymnasium id, `module:Id-v0`, `module:callable` or a callable."""
-    name = env_name(source)
-    try:
-        make = _find(source) if isinstance(source, str) else source
-        env = _adapt(make(**_copied(dict(kwargs))), name)
-        if wrappers and isinstance(env, CompiledEnv):
-            raise UsageError(f"{name} is compiled, so it cannot take train.wrappers.")
-        for wrapper in wrappers:
-            env = _adapt(wrapper(env), f"The wrapper {wrapper}")
-    except gymnasium.error.DependencyNotInstalled as error:
-        hint = install_hint(str(error).split()[0])
-        raise UsageError(
-            f"{name} needs a package that is not installed.{hint or f' {error}'}"
-        ) from error
-    except UsageError:
-        raise
-    except Exception as error:
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        is_refusal = frame.f_globals.get("__name__", "").startswith("gymnasium.")
-        causes = ("unexpected keyword argument", "required")
-        if not (is_refusal or (type(error) is TypeError and any(c in str(error) for c in causes))):
-            raise
-        problem = f"{type(error).__name__} in {frame.f_code.co_qualname}: {error}"
-        raise UsageError(f"{name} cannot take these arguments or wrappers. {problem}") from error
-    return env if isinstance(env, CompiledEnv) else _joined(env)
+    return joined(Recipe(source, kwargs, wrappers).make())
+
+
+def joined(env: Any) -> Any:
+    """Several agents become one last, so that wrappers get the interface they were written for."""
+    return JointEnv(env) if is_pettingzoo(env) else env
 
 
 def spaces_of(env: Env | CompiledEnv) -> Spaces:
     if isinstance(env, JointEnv | CompiledTeam):
         return env.team
     return Spaces(env.observation_space, env.action_space)
-
-
-def env_name(source: Any) -> str:
-    source = getattr(source, "func", source)
-    return source if isinstance(source, str) else getattr(source, "__name__", "env").strip("<>")
 
 
 def warn_of_unsaved_statistics(env: Any) -> None:
@@ -79,7 +50,10 @@ def warn_of_unsaved_statistics(env: Any) -> None:
 
 def as_python(env: Env | CompiledEnv) -> Env:
     """The environment in a form that is stepped from Python."""
-    return _joined(env.as_gymnasium()) if isinstance(env, CompiledEnv) else env
+    if not isinstance(env, CompiledEnv):
+        return env
+    original = env.as_gymnasium()
+    return joined(KeyedEnv(original) if is_keyed_by_agent(original) else original)
 
 
 def first_observation(env: Env, seed: int) -> Any:
@@ -93,85 +67,3 @@ def checked_reset(env: Env, seed: int | None) -> tuple[Any, Any]:
             f"{env}.reset must return (observation, info), not {type(result).__name__}."
         )
     return result
-
-
-def require_distinct(envs: Sequence[Env]) -> None:
-    if len({id(env.unwrapped) for env in envs}) < len(envs):
-        raise UsageError("train.env must make a new environment each time that it is called.")
-
-
-def _find(source: str) -> Callable[..., Any]:
-    module_name, _, name = source.rpartition(":")
-    module = import_module(module_name) if module_name else None
-    if callable(getattr(module, name, None)):
-        return getattr(module, name)
-    gym = sys.modules.get("gym")
-    if module and gym and name in gym.envs.registry:
-        old, new = gym.envs.registry[name], gymnasium.registry.get(name)
-        if module is gym or new is None or (_is_stock(new) and not _is_stock(old)):
-            return functools.partial(make_legacy, old)
-    registered = list(gymnasium.registry)
-    if name in registered or any(known.rpartition("-v")[0] == name for known in registered):
-        return lambda **kwargs: _make_registered(name, kwargs)
-    callables = [key for key, value in vars(module).items() if callable(value)] if module else []
-    hint = nearest(name, registered + callables)
-    raise UsageError(f"There is no environment named '{source}'.{hint}")
-
-
-def _is_stock(spec: Any) -> bool:
-    return str(spec.entry_point).startswith(("gym.envs.", "gymnasium.envs."))
-
-
-def _copied(value: Any) -> Any:
-    """Fresh lists and dicts, so that an environment that changes its arguments harms no other."""
-    if type(value) is dict:
-        return {key: _copied(item) for key, item in value.items()}
-    return type(value)(map(_copied, value)) if type(value) in (list, tuple) else value
-
-
-def _make_registered(name: str, kwargs: dict[str, Any]) -> Env:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*is out of date")
-        try:
-            # The samplers check every step, where Gymnasium's checker looks at the first.
-            return gymnasium.make(name, **{"disable_env_checker": True, **kwargs})
-        except ImportError as error:
-            raise UsageError(f"{name} cannot be loaded: {error}") from error
-
-
-def _adapt(env: Any, name: str) -> Any:
-    if isinstance(env, CompiledEnv):
-        return env
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise UsageError(f"{name} is a vector environment. Give one, and set Rollouts.num_envs.")
-    if _is_pettingzoo(env):
-        if hasattr(type(env), "agent_iter"):
-            raise UsageError(
-                f"{name} takes its agents in turn (AEC). Give its parallel_env, where all act at "
-                "once."
-            )
-        if not hasattr(env, "possible_agents"):
-            raise UsageError(f"{name} must list every agent that can appear in possible_agents.")
-        return env
-    lacks = [
-        a for a in ("observation_space", "action_space", "reset", "step") if not hasattr(env, a)
-    ]
-    if lacks:
-        kind = type(env).__name__
-        raise UsageError(f"{name} gave a {kind}, which is no environment: it has no {lacks[0]}.")
-    spaces = env.observation_space, env.action_space
-    is_current = isinstance(env, gymnasium.Env) and all(
-        isinstance(s, gymnasium.Space) for s in spaces
-    )
-    return env if is_current else LegacyEnv(env)
-
-
-def _joined(env: Any) -> Env:
-    """Several agents become one last, so that wrappers get the interface they were written for."""
-    if _is_pettingzoo(env):
-        return JointEnv(env)
-    return JointEnv(KeyedEnv(env)) if is_keyed_by_agent(env) else env
-
-
-def _is_pettingzoo(env: Any) -> bool:
-    return callable(getattr(env, "observation_space", None))

@@ -15,15 +15,16 @@ from rlzoo.samplers.episodes import episode_ends
 from rlzoo.samplers.faults import check_rollout, locate
 from rlzoo.samplers.results import STEP_FORM, InfoValues, as_number
 from rlzoo.samplers.sampler import Collector, Metrics, Roller, World, rollout_spec
+from rlzoo.samplers.workers import Workers
 from rlzoo.spaces import structure
 
 
 class PythonCollector(Collector):
     traced = False
 
-    def __init__(self, world: World, num_envs: int, steps: int) -> None:
+    def __init__(self, world: World, num_envs: int, steps: int, workers: Workers | None) -> None:
         self._world, self._num_envs, self._steps = world, num_envs, steps
-        self._copies = Copies(world, num_envs)
+        self._copies = Copies(world, num_envs, workers)
         self._observation_spec = world.spaces.observation_spec
         action_leaves = tf.nest.flatten(world.spaces.action_spec)
         self._action_count = len(tf.nest.flatten(structure(world.spaces.action)))
@@ -61,7 +62,6 @@ class PythonCollector(Collector):
         for leaf, initial in zip(carry, actor.initial_carry, strict=True):
             leaf[first] = initial[first]
         carry_slice = slice(self._action_count, self._action_count + len(carry))
-        step_functions = [env.step for env in copies.envs]
         act, unpack, stack = actor.step, copies.unpack_actions, copies.reader.stack
         observation, infos = copies.observation, InfoValues(self._world.log_info)
         spaces = self._world.spaces
@@ -76,7 +76,7 @@ class PythonCollector(Collector):
             for index in self._float_actions:
                 if not math.isfinite(outputs[index].sum()):
                     self._blame(rows, observation, rewards, outputs[index])
-            results = [step(a) for step, a in zip(step_functions, unpack(outputs), strict=False)]
+            results = copies.step(unpack(outputs))
             try:
                 seen, reward, ended, cut, info = zip(*results, strict=True)
             except (ValueError, TypeError):
@@ -94,10 +94,9 @@ class PythonCollector(Collector):
                 terminated[time], truncated[time] = np.reshape(ended, shape), np.reshape(cut, shape)
                 observation = [leaf.copy() for leaf in observation]
                 over = episode_ends(terminated[time], truncated[time], axes=1)
-                for index in np.flatnonzero(over).tolist():
-                    copies.begin_episode(index, observation)
-                    for leaf, initial in zip(carry, actor.initial_carry, strict=True):
-                        leaf[index] = initial[index]
+                copies.begin_episodes(np.flatnonzero(over).tolist(), observation)
+                for leaf, initial in zip(carry, actor.initial_carry, strict=True):
+                    leaf[over] = initial[over]
 
         columns = [np.array(column) for column in zip(*rows, strict=True)]
         size = len(observation)

@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 from rlzoo.acting import Policy
 from rlzoo.compiled import CompiledEnv
 from rlzoo.component import Component
-from rlzoo.environments.making import Env, as_python
+from rlzoo.environments.making import Env, as_python, joined
+from rlzoo.environments.masking import MaskedEnv
+from rlzoo.environments.recipes import Recipe
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import EpisodeEvaluator, Evaluator, Trial
 from rlzoo.feed import FLAG, Feed, FeedSpec, transition_spec
@@ -24,15 +26,21 @@ Metrics = dict[str, list[float]]
 class World:
     """What a run tells its samplers. `example` is an environment to look at, and not to step."""
 
-    make_env: Callable[[], Env | CompiledEnv]
+    recipe: Recipe
     example: Env | CompiledEnv
     spaces: Spaces
     seed: int
     compile: bool = True
     log_info: tuple[str, ...] = ()
+    checks_masks: bool = False
 
     def make_python_env(self) -> Env:
-        return as_python(self.make_env())
+        return self.adopt(self.recipe.make())
+
+    def adopt(self, made: Any) -> Env:
+        """What the recipe makes, or a stand-in for that, in this world's spaces."""
+        env = as_python(joined(made))
+        return MaskedEnv(env) if self.checks_masks else env
 
     def refuse_log_info(self) -> None:
         if self.log_info:
@@ -106,7 +114,7 @@ class Sampler(Component, abc.ABC):
         player = TrainedPolicy(
             policy, world.spaces, params, stochastic=trial.stochastic, compile=world.compile
         )
-        return EpisodeEvaluator(player, world.make_python_env(), trial)
+        return EpisodeEvaluator(player, trial.filmed or world.make_python_env(), trial)
 
 
 def rollout_spec(spaces: Spaces, stored_spec: FeedSpec, steps: int, num_envs: int) -> FeedSpec:

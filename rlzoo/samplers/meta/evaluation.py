@@ -2,11 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence, Sized
+from typing import Any
 
 import numpy as np
 
-from rlzoo.evaluation import Evaluation, Evaluator, Interrupted
+from rlzoo.environments import families
+from rlzoo.environments.making import Env
+from rlzoo.evaluation import Evaluation, Evaluator, Interrupted, run_episodes
 from rlzoo.maths.trees import Tree
+from rlzoo.policy import TrainedPolicy
+from rlzoo.samplers.episodes import child_seed
 from rlzoo.samplers.meta.adaptation import Adaptation
 
 
@@ -25,11 +30,28 @@ class MetaEvaluation(Evaluation):
         return f"{super().summary(unit)}\nBefore adaptation, and after each step: {by_step}"
 
 
+@dataclasses.dataclass(frozen=True)
+class TaskFilm:
+    """A round's episodes run side by side, so those for a video are played apart from them."""
+
+    policy: TrainedPolicy
+    env: Env
+    horizon: int
+
+    def show(self, task: Any, params: Tree, seed: int) -> None:
+        self.policy.load(params)
+        families.set_task(self.env, task, seed)
+        with families.seeded_globals(seed):
+            run_episodes(self.policy, self.env, [seed], self.horizon)
+
+
 class MetaEvaluator(Evaluator):
     """Takes as many tasks as there are seeds, in batches of the player's size."""
 
-    def __init__(self, adaptation: Adaptation, seeds: Sequence[int], steps: int) -> None:
-        self._adaptation, self._seeds, self._steps = adaptation, seeds, steps
+    def __init__(
+        self, adaptation: Adaptation, seeds: Sequence[int], steps: int, film: TaskFilm | None
+    ) -> None:
+        self._adaptation, self._seeds, self._steps, self._film = adaptation, seeds, steps, film
 
     def run(self, params: Tree, signals: Sized = ()) -> MetaEvaluation:
         returns: list[list[float]] = [[] for _ in range(self._steps + 1)]
@@ -43,6 +65,11 @@ class MetaEvaluator(Evaluator):
                     raise Interrupted
                 so_far += played.returns[:wanted].tolist()
             lengths += played.lengths[:wanted].tolist()
+            if self._film:
+                for index, task in enumerate(tasks[:wanted]):
+                    adapted = [leaf[index] for leaf in played.params]
+                    for shown in (params, adapted) if self._steps else (params,):
+                        self._film.show(task, shown, child_seed(seed, index, 0))
         by_step = np.mean(returns, axis=1).tolist()
         return MetaEvaluation(by_step[-1], returns[-1], lengths, 0, by_step)
 

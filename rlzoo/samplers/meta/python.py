@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from rlzoo.acting import Actor, action_unpacker
 from rlzoo.environments import families
-from rlzoo.environments.making import Env, first_observation, require_distinct
+from rlzoo.environments.making import Env, first_observation
 from rlzoo.environments.observations import ObservationReader
+from rlzoo.environments.recipes import require_distinct
 from rlzoo.errors import UsageError
 from rlzoo.feed import Feed
 from rlzoo.maths import trees

@@ -15,10 +15,11 @@ from rlzoo.errors import UsageError
 from rlzoo.evaluation import Evaluator, Trial
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
+from rlzoo.policy import TrainedPolicy
 from rlzoo.samplers.episodes import Purpose, episode_seed
 from rlzoo.samplers.meta.adaptation import Adaptation, AdaptivePolicy
 from rlzoo.samplers.meta.compiled import CompiledPlayer
-from rlzoo.samplers.meta.evaluation import MetaEvaluator
+from rlzoo.samplers.meta.evaluation import MetaEvaluator, TaskFilm
 from rlzoo.samplers.meta.players import PerTask, Player, Shape
 from rlzoo.samplers.meta.python import PythonPlayer
 from rlzoo.samplers.sampler import Collector, Metrics, Roller, Sampler, World
@@ -48,7 +49,13 @@ class MetaSampler(Sampler):
     def evaluator(self, world: World, policy: Policy, params: Tree, trial: Trial) -> Evaluator:
         steps = _steps(policy, trial.adaptation_steps)
         adaptation = self._tester(world, policy, params, min(self.tasks, len(trial.seeds)))
-        return MetaEvaluator(adaptation, trial.seeds, steps)
+        film = None
+        if trial.filmed:
+            player = TrainedPolicy(
+                policy, world.spaces, params, stochastic=True, compile=world.compile
+            )
+            film = TaskFilm(player, trial.filmed, self._horizon(world))
+        return MetaEvaluator(adaptation, trial.seeds, steps, film)
 
     def adapt_to(
         self, task: Any, world: World, policy: Policy, params: Tree, steps: int | None, seed: int

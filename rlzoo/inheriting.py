@@ -1,0 +1,138 @@
+"""`train.initial_weights`: a new run that starts from what another has learnt.
+
+The two states are matched by their names, so there is no case for any algorithm.
+"""
+
+import dataclasses
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlzoo.errors import UsageError
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+from rlzoo.off_policy import UniformPolicy
+from rlzoo.policy import unpack_spaces
+from rlzoo.runs.checkpoints import Checkpoints
+from rlzoo.runs.folder import RunFolder
+from rlzoo.schedule import Collect, Phase
+from rlzoo.training import Trainer
+
+# The keys by which `gradients.init_adam` and `statistics.init_moments` are known in any state.
+_ADAM, _MOMENTS = {"count", "mean", "square"}, {"count", "mean", "variance"}
+_REMEDY = "The runs need algorithms of one kind, with the same networks and normalize_* settings."
+
+_log = logging.getLogger(__name__)
+
+
+def inherit(trainer: Trainer, folder: RunFolder) -> None:
+    """Gives a trainer that has not begun the weights and moments of a run's last checkpoint."""
+    try:
+        folder.require_run()
+        checkpoints = Checkpoints(folder.checkpoints)
+        policy, saved = checkpoints.load_policy("last"), checkpoints.load_tensors()
+        theirs, ours = unpack_spaces(policy["spaces"]), trainer.world.spaces
+        if not theirs.accepts(ours):
+            raise UsageError(f"It was trained for {theirs}, and this run has {ours}.")
+        _require_place(policy["params"], trainer.policy_params())
+        merge = Merge()
+        trainer.state.restore(merge(trainer.state.arrays(), saved["algorithm"]))
+        if not merge.taken:
+            raise UsageError("None of its weights has a name that this run uses.")
+        # A value function is in the units of the rewards that these have scaled.
+        for slot in trainer.processor_states:
+            if _moments(own := slot.arrays()) and slot.name in saved:
+                slot.restore({**own, **merge(_moments(own), _moments(saved[slot.name]), slot.name)})
+    except UsageError as error:
+        raise UsageError(f"train.initial_weights cannot take {folder.path}. {error}") from None
+    parts = {"Taken": merge.taken, "New in this run": merge.new, "Left behind": merge.left}
+    _log.info(
+        f"Starting from step {policy['step']:,} of {folder.path}. "
+        + "".join(f"{label}: {_listed(paths)}. " for label, paths in parts.items() if paths)
+        + "Optimisers, counters, buffers and schedules start afresh."
+    )
+
+
+def without_uniform_actions(phases: Sequence[Phase]) -> list[Phase]:
+    """A warm-up acts as the phase after it does: learning from random play undoes a good policy."""
+    collects = [stage for phase in phases for stage in phase.stages if isinstance(stage, Collect)]
+    changed: dict[int, Any] = {}
+    policy = None
+    for stage in reversed(collects):
+        if isinstance(stage.policy, UniformPolicy):
+            changed[id(stage)] = dataclasses.replace(stage, policy=policy)
+        else:
+            policy = stage.policy
+    return [Phase([changed.get(id(s), s) for s in phase.stages], phase.until) for phase in phases]
+
+
+class Merge:
+    """Puts their weights into our state. Whole numbers count things, so they stay ours.
+
+    A key that only one side has is passed over. All else must have the same form on both.
+    """
+
+    def __init__(self) -> None:
+        self.taken: list[str] = []
+        self.new: list[str] = []
+        self.left: list[str] = []
+
+    def __call__(self, ours: Tree, theirs: Tree, path: str = "") -> Tree:
+        if not _has_weights(ours) and not _has_weights(theirs):
+            return ours
+        if _form(ours) != _form(theirs):
+            raise UsageError(
+                f"'{path}' is {_form(theirs)} there, and {_form(ours)} here. {_REMEDY}"
+            )
+        prefix = f"{path}/" if path else ""
+        if isinstance(ours, Mapping):
+            for paths, own, other in (self.new, ours, theirs), (self.left, theirs, ours):
+                paths += [f"{prefix}{k}" for k in own if k not in other and _has_weights(own[k])]
+            return {
+                key: self(x, theirs[key], f"{prefix}{key}") if key in theirs else x
+                for key, x in ours.items()
+            }
+        if isinstance(ours, list | tuple):
+            items = [self(x, theirs[i], f"{prefix}{i}") for i, x in enumerate(ours)]
+            return getattr(ours, "_make", type(ours))(items)
+        self.taken.append(path.partition("/")[0])
+        return theirs
+
+
+def _require_place(theirs: Tree, ours: Tree) -> None:
+    """Their policy must arrive whole. Its scalars, such as epsilon, come from schedules."""
+    places = trees.with_paths(ours)
+    lost = [
+        path for path, x in trees.with_paths(theirs).items() if np.ndim(x) and path not in places
+    ]
+    if lost:
+        raise UsageError(f"This run's policy has no place for its {_listed(lost)}. {_REMEDY}")
+
+
+def _has_weights(tree: Tree) -> bool:
+    if isinstance(tree, Mapping):
+        return tree.keys() != _ADAM and any(map(_has_weights, tree.values()))
+    if isinstance(tree, list | tuple):
+        return any(map(_has_weights, tree))
+    return tree.dtype.kind not in "biu"
+
+
+def _form(tree: Tree) -> str:
+    if not isinstance(tree, Mapping | list | tuple):
+        return f"{tree.dtype}{list(tree.shape)}"
+    if not tree:
+        return "absent"
+    return "a set of named parts" if isinstance(tree, Mapping) else f"a list of {len(tree)}"
+
+
+def _moments(state: Tree) -> Tree:
+    """The running moments in a processor's state. The rest is about episodes under way."""
+    items = state.items() if isinstance(state, Mapping) else ()
+    return {key: x for key, x in items if isinstance(x, Mapping) and x.keys() == _MOMENTS}
+
+
+def _listed(paths: Iterable[str]) -> str:
+    unique = list(dict.fromkeys(paths))
+    return ", ".join(unique[:8]) + (f" and {len(unique) - 8} more" if len(unique) > 8 else "")
