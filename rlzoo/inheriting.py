@@ -36,7 +36,7 @@ def inherit(trainer: Trainer, folder: RunFolder) -> None:
         theirs, ours = unpack_spaces(policy["spaces"]), trainer.world.spaces
         if not theirs.accepts(ours):
             raise UsageError(f"It was trained for {theirs}, and this run has {ours}.")
-        _require_place(policy["params"], trainer.policy_params())
+        require_same_policy(policy["params"], trainer.policy_params())
         merge = Merge()
         trainer.state.restore(merge(trainer.state.arrays(), saved["algorithm"]))
         if not merge.taken:
@@ -97,18 +97,24 @@ class Merge:
         if isinstance(ours, list | tuple):
             items = [self(x, theirs[i], f"{prefix}{i}") for i, x in enumerate(ours)]
             return getattr(ours, "_make", type(ours))(items)
-        self.taken.append(path.partition("/")[0])
+        self.taken.append(_part(path))
         return theirs
 
 
-def _require_place(theirs: Tree, ours: Tree) -> None:
-    """Their policy must arrive whole. Its scalars, such as epsilon, come from schedules."""
-    places = trees.with_paths(ours)
-    lost = [
-        path for path, x in trees.with_paths(theirs).items() if np.ndim(x) and path not in places
-    ]
-    if lost:
+def require_same_policy(theirs: Tree, ours: Tree) -> None:
+    """Their policy must arrive whole, and meet no new part such as a normaliser.
+
+    A part that both have may gain weights. Scalars, such as epsilon, come from schedules.
+    """
+    old, new = ([p for p, x in trees.with_paths(t).items() if np.ndim(x)] for t in (theirs, ours))
+    if lost := [path for path in old if path not in new]:
         raise UsageError(f"This run's policy has no place for its {_listed(lost)}. {_REMEDY}")
+    if added := [part for part in map(_part, new) if part not in map(_part, old)]:
+        raise UsageError(f"Its policy has no {_listed(added)}, and this run's has. {_REMEDY}")
+
+
+def _part(path: str) -> str:
+    return path.partition("/")[0]
 
 
 def _has_weights(tree: Tree) -> bool:

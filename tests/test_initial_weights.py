@@ -20,7 +20,7 @@ from rlzoo.algorithms.model_learning import ModelLearning
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.algorithms.td3 import TD3
 from rlzoo.buffers import Replay
-from rlzoo.inheriting import Merge, without_uniform_actions
+from rlzoo.inheriting import Merge, require_same_policy, without_uniform_actions
 from rlzoo.maths import trees
 from rlzoo.networks import MLP
 from rlzoo.runs import archives
@@ -148,6 +148,11 @@ ONE = np.ones(1, np.float32)
 def test_a_normaliser_or_a_layer_that_one_run_lacks_is_refused(ours, theirs, message):
     with pytest.raises(rlzoo.UsageError, match=message):
         Merge()({"x": ours}, {"x": theirs})
+
+
+def test_a_policy_gets_no_normaliser_that_it_was_not_trained_with():
+    with pytest.raises(rlzoo.UsageError, match="Its policy has no normalizer"):
+        require_same_policy({"policy": ONE}, {"policy": ONE, "normalizer": [{"mean": ONE}]})
 
 
 @given(

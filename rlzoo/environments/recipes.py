@@ -47,9 +47,8 @@ class Recipe:
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
             is_refusal = frame.f_globals.get("__name__", "").startswith("gymnasium.")
             causes = ("unexpected keyword argument", "required")
-            if not (
-                is_refusal or (type(error) is TypeError and any(c in str(error) for c in causes))
-            ):
+            is_mismatch = type(error) is TypeError and any(c in str(error) for c in causes)
+            if not (is_refusal or is_mismatch):
                 raise
             problem = f"{type(error).__name__} in {frame.f_code.co_qualname}: {error}"
             raise UsageError(
