@@ -8,9 +8,18 @@ import sys
 import time
 from typing import Any
 
+
+def atari() -> Any:
+    import gymnasium
+    from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+
+    env = gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1)
+    return FrameStackObservation(AtariPreprocessing(env), 4)
+
+
 PPO = {"learning_rate": 3e-4, "policy_kwargs": {"net_arch": [64, 64]}}
 # For each case: the algorithm, the environment, its copies, and the settings.
-CASES: dict[str, tuple[str, str, int, dict[str, Any]]] = {
+CASES: dict[str, tuple[str, Any, int, dict[str, Any]]] = {
     "ppo_cartpole": (
         "PPO",
         "CartPole-v1",
@@ -22,6 +31,24 @@ CASES: dict[str, tuple[str, str, int, dict[str, Any]]] = {
         "HalfCheetah-v5",
         1,
         {**PPO, "n_steps": 2048, "batch_size": 64, "n_epochs": 10},
+    ),
+    "ppo_lstm_cartpole": (
+        "RecurrentPPO",
+        "CartPole-v1",
+        8,
+        {
+            "policy": "MlpLstmPolicy",
+            "n_steps": 128,
+            "batch_size": 256,
+            "n_epochs": 4,
+            "policy_kwargs": {"net_arch": [64, 64], "lstm_hidden_size": 64},
+        },
+    ),
+    "ppo_pong": (
+        "PPO",
+        atari,
+        8,
+        {"policy": "CnnPolicy", "n_steps": 128, "batch_size": 256, "n_epochs": 3},
     ),
     "sac_halfcheetah": (
         "SAC",
@@ -67,8 +94,9 @@ def stable_baselines(library: str, case: str, steps: int, threads: int) -> list[
 
     torch.set_num_threads(threads)
     name, env, copies, settings = CASES[case]
+    settings = {"policy": "MlpPolicy", **settings}
     algorithm = getattr(__import__(library), name)
-    model = algorithm("MlpPolicy", make_vec_env(env, copies, seed=0), seed=0, **settings)
+    model = algorithm(env=make_vec_env(env, copies, seed=0), seed=0, **settings)
     model.learn(steps, callback=Marker())
     return marks
 

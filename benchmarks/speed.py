@@ -25,6 +25,8 @@ PEERS = {
     "ppo_cartpole": {"stable_baselines3": 61_440, "sbx": 61_440},
     "ppo_halfcheetah": {"stable_baselines3": 12_288, "sbx": 12_288},
     "ppo_cartpole_compiled": {"rejax": 512_000},
+    "ppo_lstm_cartpole": {"sb3_contrib": 12_288},
+    "ppo_pong": {"stable_baselines3": 4_096},
     "sac_halfcheetah": {"stable_baselines3": 2_000, "sbx": 2_000},
     "dqn_cartpole": {"stable_baselines3": 15_000, "sbx": 25_000},
     "maml_navigation": {"stable_baselines3": 61_440},
