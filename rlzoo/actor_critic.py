@@ -10,7 +10,7 @@ from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec, transition_spec
 from rlzoo.maths import gradients, random, statistics
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Network
-from rlzoo.samplers import ScaleRewards
+from rlzoo.samplers import ClipRewards, Processor, Rollouts, ScaleRewards
 from rlzoo.schedule import Collect, Phase, Update
 from rlzoo.signals import Extrinsic, Signal
 from rlzoo.signals.mix import Mix
@@ -25,6 +25,9 @@ class ActorCritic(StochasticActor):
 
     value_network: Network = setting(MLP(), "Maps features to the state's value for each signal.")
     gae_lambda: float = setting(0.95, "Decay of the advantage estimate.", at_least=0, at_most=1)
+    clip_rewards: float | None = setting(
+        None, "Clips the environment's rewards to plus or minus this, before any scaling.", above=0
+    )
     normalize_rewards: bool = setting(
         True, "Scale the environment's rewards by the deviation of their return."
     )
@@ -34,6 +37,14 @@ class ActorCritic(StochasticActor):
     @property
     def mix(self) -> Mix:
         return Mix.of(self.signals, self.spaces, self.gamma)
+
+    @property
+    def processors(self) -> list[Processor]:
+        gamma = self.mix.extrinsic_gamma
+        return [
+            *([ClipRewards(self.clip_rewards)] if self.clip_rewards else []),
+            *([ScaleRewards(gamma)] if self.normalize_rewards and gamma is not None else []),
+        ]
 
     def value(self, params: Tree, x: tf.Tensor) -> tf.Tensor:
         """As [..., signals]."""
@@ -51,10 +62,10 @@ class ActorCritic(StochasticActor):
         }
 
     def schedule(self) -> list[Phase]:
-        gamma = self.mix.extrinsic_gamma
-        processors = [ScaleRewards(gamma)] if self.normalize_rewards and gamma is not None else []
+        if self.memory and isinstance(self.sampler, Rollouts):
+            self.memory.warn_if_longer(self.sampler.steps)
         stages: list[Collect | Update] = [
-            Collect(self.sampler, self.buffer, processors=processors),
+            Collect(self.sampler, self.buffer, processors=self.processors),
             Update(self.buffer),
             *self.mix.stages(self.buffer, "train_signals"),
             *([self.cloning.stage(self, "clone")] if self.cloning else []),
@@ -96,11 +107,12 @@ class ActorCritic(StochasticActor):
             "target": targets,
         }
         fit = statistics.explained_variance(*(tf.reduce_sum(x, -1) for x in (values, targets)))
-        return samples, {**self.mix.means(reward=rewards, value=values), "explained_variance": fit}
+        means = self.mix.means(reward=rewards, value=values)
+        return samples, {"signals": means, "explained_variance": fit}
 
     def train_signals(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         signals, outputs = self.mix.learn(state["signals"], feed, key)
-        return {**state, "signals": signals}, outputs
+        return {**state, "signals": signals}, {"signals": outputs}
 
     def clone(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         assert self.cloning

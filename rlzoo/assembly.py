@@ -1,5 +1,6 @@
 """From a schedule to stages that are ready to run, and the state that they share."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from rlzoo.algorithm import Algorithm
 from rlzoo.buffers import Buffer
 from rlzoo.compilation import Slot
 from rlzoo.feed import FeedSpec
-from rlzoo.maths import random
+from rlzoo.maths import random, trees
 from rlzoo.samplers.sampler import Collector, World
 from rlzoo.schedule import Collect, Imagine, Phase, Update
 from rlzoo.stages import Collecting, Imagining, Updating
@@ -21,8 +22,9 @@ class Assembly:
 
     Attributes:
         state: The algorithm's state.
-        slots: That and every other tree of tensors, by the name that it has in a checkpoint.
+        slots: That and every other tree of tensors that changes, by its name in a checkpoint.
         collectors: The samplers at work, likewise.
+        loaded: The buffers that no stage fills, by a digest, which is all that a checkpoint holds.
         stages: For each phase, its stages.
     """
 
@@ -32,6 +34,7 @@ class Assembly:
         self.state = Slot("algorithm", algorithm.init(key))
         self.slots = {self.state.name: self.state}
         self.collectors: dict[str, Collector] = {}
+        self.loaded: dict[str, Storage] = {}
         self._sampler_names: dict[int, str] = {}
 
         # A stage that stands in several places is compiled once.
@@ -86,14 +89,14 @@ class Assembly:
         return Updating(stage, self._algorithm, self.state, draws, beside, self._world.compile)
 
     def _new_storage(self, buffer: Buffer, sources: Sequence[FeedSpec]) -> Storage:
-        return self._kept(Storage.create(f"buffer{len(self._storages)}", buffer, sources))
+        storage = Storage.create(f"buffer{len(self._storages)}", buffer, sources)
+        self._storages[id(buffer)], self.slots[storage.slot.name] = storage, storage.slot
+        return storage
 
     def _filled(self, buffer: Buffer) -> Storage:
         if id(buffer) in self._storages:
             return self._storages[id(buffer)]
-        slot = Slot(f"buffer{len(self._storages)}", buffer.load(self._world.spaces))
-        return self._kept(Storage(buffer, {}, slot))
-
-    def _kept(self, storage: Storage) -> Storage:
-        self._storages[id(storage.buffer)], self.slots[storage.slot.name] = storage, storage.slot
-        return storage
+        contents = buffer.load(self._world.spaces)
+        if (digest := trees.digest(contents)) not in self.loaded:
+            self.loaded[digest] = Storage(buffer, {}, Slot("loaded", contents))
+        return dataclasses.replace(self.loaded[digest], buffer=buffer)

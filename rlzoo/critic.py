@@ -93,7 +93,7 @@ def load_critic(run_dir: PathLike) -> Critic:
         slot = Slot("algorithm", algorithm.init(tf.constant(random.make_key())))
     saved = Checkpoints(RunFolder(run_dir).checkpoints).load_tensors()
     slot.restore(saved["algorithm"])
-    scaler = saved.get("collect0.processor0")
+    scaler = saved.get(f"collect0.processor{len(algorithm.processors) - 1}")
     scale = float(statistics.inverse_deviation(scaler["moments"])) if scaler else 1.0
     return Critic(algorithm, slot.read(), scale)
 

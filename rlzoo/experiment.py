@@ -16,6 +16,7 @@ from rlzoo.environments.masking import MaskedEnv, has_info_masks
 from rlzoo.errors import UsageError
 from rlzoo.samplers.sampler import World
 from rlzoo.spaces import Spaces
+from rlzoo.teams import Team
 from rlzoo.training import Trainer
 
 _log = logging.getLogger(__name__)
@@ -72,7 +73,11 @@ class Experiment(Component):
             raise UsageError("No algorithm is given. Pass --algorithm, or bind train.algorithm.")
         with self.world() as world:
             warn_of_unsaved_statistics(world.example)
-            return Trainer(_fitted(self.algorithm, world.spaces), world, self.total_steps)
+            trainer = Trainer(_fitted(self.algorithm, world.spaces), world, self.total_steps)
+        if not trainer.collects and self.total_steps != self.algorithm.usual_steps:
+            name = self.algorithm.gin_name()
+            _log.warning(f"{name} takes no steps in training, so total_steps has no effect.")
+        return trainer
 
     @contextlib.contextmanager
     def world(self) -> Iterator[World]:
@@ -91,12 +96,13 @@ class Experiment(Component):
         )
         # A family may have no task yet, and then cannot be reset.
         can_try = not is_compiled and (is_able or not is_family(env))
-        has_masks = masks.is_masked(spaces) or (can_try and has_info_masks(env, spaces))
+        each = spaces.by_agent.values() if isinstance(spaces, Team) else [spaces]
+        has_masks = any(map(masks.is_masked, each)) or (can_try and has_info_masks(env, spaces))
         if has_masks and algorithm and not is_able:
             _log.warning(
                 f"The environment gives action masks, which {algorithm.gin_name()} ignores."
             )
-        return has_masks and is_able
+        return has_masks and is_able and not spaces.agents
 
 
 def _masked(env: Env | CompiledEnv) -> Env | CompiledEnv:

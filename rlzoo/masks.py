@@ -4,7 +4,9 @@ Flattened, it has one entry for each value of each choice in the action, and 1 a
 """
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -80,18 +82,35 @@ class MaskReader:
     def __post_init__(self) -> None:
         counts = branches(self.action)
         self.size, self._starts = sum(counts), np.cumsum([0, *counts[:-1]])
+        self._ends = {0, *itertools.accumulate(counts)}
+        named = self.action.items() if isinstance(self.action, Dict) else ()
+        self._keys = {key for key, part in named if branches(part)}
         self.everything = np.ones(self.size, np.int32)
 
     def read(self, mask: Any) -> np.ndarray:
         """A flat mask, from that or from one in the structure of the action."""
         if not isinstance(mask, np.ndarray):
-            parts = [np.ravel(part) for part in tf.nest.flatten(mask) if part is not None]
-            mask = np.concatenate(parts or [np.zeros(0)])
+            mask = self._joined(mask)
         self.require_size(mask.size)
         ones = mask.ravel() == 1
         if np.count_nonzero(ones) != np.count_nonzero(mask):
             raise UsageError(f"An action mask holds 1 to allow and 0 to forbid, not {mask}.")
         return ones.astype(np.int32)
+
+    def _joined(self, mask: Any) -> np.ndarray:
+        if isinstance(mask, Mapping) and self._keys:
+            keys = {key for key, part in mask.items() if part is not None}
+            if keys != self._keys:
+                raise UsageError(f"The action mask has the keys {keys}, and needs {self._keys}.")
+        parts = _parts(mask)
+        joined, sizes = np.concatenate([*parts, []]), [len(part) for part in parts]
+        self.require_size(len(joined))
+        if not self._ends.issuperset(itertools.accumulate(sizes)):
+            raise UsageError(
+                f"The action mask has parts of the sizes {sizes}, and the choices of {self.action} "
+                f"have {branches(self.action)} values."
+            )
+        return joined
 
     def require_size(self, size: int) -> None:
         if size != self.size:
@@ -108,3 +127,12 @@ class MaskReader:
         *index, branch = np.argwhere(~is_open)[0].tolist()
         where = f" in branch {branch} of {self.action}" if len(self._starts) > 1 else ""
         return tuple(index), f"an action mask that allows nothing{where}"
+
+
+def _parts(mask: Any) -> list[np.ndarray]:
+    """The runs of numbers in a structure. None stands for a part without choices."""
+    if isinstance(mask, Mapping):
+        mask = [mask[key] for key in sorted(mask)]
+    if isinstance(mask, list | tuple) and not all(map(np.isscalar, mask)):
+        return [part for child in mask for part in _parts(child)]
+    return [] if mask is None else [np.ravel(mask)]

@@ -88,7 +88,9 @@ class MaskedPolicy:
         mask = reader.everything if action_mask is None else reader.read(action_mask)
         if self._is_from_info:
             observation = {"observation": observation, masks.KEY: mask}
-        elif isinstance(observation, Mapping):
+        elif isinstance(observation, Mapping) and (
+            masks.KEY in observation or action_mask is not None
+        ):
             if masks.KEY in observation:
                 mask = mask & reader.read(observation[masks.KEY])
             observation = {**observation, masks.KEY: masks.unflatten(self._policy.spaces, mask)}

@@ -38,11 +38,15 @@ class Trainer:
             assembly.stages,
         )
         self.backends = assembly.backends
-        self._state = assembly.state
+        self._state, self._loaded = assembly.state, assembly.loaded
 
     @property
     def progress(self) -> float:
         return min(self.position.step / self.total_steps, 1.0)
+
+    @property
+    def collects(self) -> bool:
+        return any(phase.collects for phase in self._phases)
 
     @property
     def finished(self) -> bool:
@@ -101,12 +105,16 @@ class Trainer:
         return {
             "position": dataclasses.asdict(self.position),
             "tensors": {name: slot.arrays() for name, slot in self._slots.items()},
+            "loaded": list(self._loaded),
             "collectors": {name: c.snapshot() for name, c in self._collectors.items()},
         }
 
     def start(self, snapshot: Tree | None = None) -> None:
         """Makes the environments, and takes up a snapshot's state if there is one."""
         if snapshot is not None:
+            for digest, storage in self._loaded.items():
+                if digest not in snapshot["loaded"]:
+                    raise UsageError(f"{storage.buffer} no longer holds what the run began with.")
             saved = snapshot["tensors"]
             try:
                 if saved.keys() != self._slots.keys():

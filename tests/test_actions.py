@@ -18,12 +18,16 @@ from toys import KEY, AnySpaces, Probe, assert_gradient, started
 import rlzoo
 from rlzoo import masks
 from rlzoo.algorithms.dqn import DQN
+from rlzoo.algorithms.ippo import IPPO
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.algorithms.sac import SAC
 from rlzoo.algorithms.trpo import TRPO
 from rlzoo.compiled import CartPole
+from rlzoo.environments.masking import MaskedEnv
+from rlzoo.experiment import Experiment
 from rlzoo.maths import gradients, random
 from rlzoo.networks import MLP, StochasticPolicy
+from rlzoo.policy import MaskedPolicy, TrainedPolicy
 from rlzoo.samplers import Rollouts
 
 THREE = masks.with_info_mask(rlzoo.Spaces(Box(-9, 9), Discrete(3)))
@@ -220,6 +224,52 @@ def test_an_algorithm_that_ignores_masks_says_so(caplog):
     with caplog.at_level(logging.WARNING, "rlzoo"):
         assert started(Probe(), "Taxi-v4").world.spaces.observation == Discrete(500)
     assert "action masks, which Probe ignores" in caplog.text
+
+
+@pytest.mark.parametrize("place", ["info", "observation"])
+def test_a_team_says_that_it_ignores_masks(place, caplog):
+    class Pair(gymnasium.Env):
+        own = Dict(action_mask=MultiBinary(2)) if place == "observation" else Discrete(2)
+        observation_space, action_space = Dict(a=own, b=own), Dict(a=Discrete(2), b=Discrete(2))
+
+        def reset(self, *, seed=None, options=None):
+            info = {"b": {"action_mask": [1, 0]}} if place == "info" else {}
+            return self.observation_space.sample(), info
+
+    with Experiment(algorithm=IPPO(), env=Pair).world():
+        assert "action masks, which IPPO ignores" in caplog.text
+
+
+def test_a_mask_in_parts_must_match_the_action_part_by_part():
+    reader = masks.MaskReader(Dict(move=MultiDiscrete([2, 3]), aim=Box(0, 1), fire=Discrete(2)))
+    for move in ([1, 0, 0, 1, 1], ([1, 0], np.array([0, 1, 1]))):
+        given = {"move": move, "fire": [False, True], "aim": None}
+        assert_array_equal(reader.read(given), [0, 1, 1, 0, 0, 1, 1])
+    for mask, message in [
+        ({"move": ([1, 1, 0], [0, 1]), "fire": [1, 1]}, r"parts of the sizes \[2, 3, 2\]"),
+        ({"walk": [1] * 5, "fire": [1, 1]}, "has the keys .*walk"),
+    ]:
+        with pytest.raises(rlzoo.UsageError, match=message):
+            reader.read(mask)
+
+
+@pytest.mark.parametrize("in_observation", [False, True])
+def test_a_final_mask_that_allows_nothing_allows_all_to_bootstrap_from(in_observation):
+    env = MaskedEnv(Doors(in_observation=in_observation))
+    observation, _ = env.reset(seed=0)
+    for _ in range(5):
+        observation, *_ = env.step(2 + np.argmax(observation["action_mask"]))
+    assert_array_equal(observation["action_mask"], 1)
+
+
+def test_a_policy_wants_its_observations_mask_from_one_side_or_the_other():
+    spaces = rlzoo.Spaces(Dict(time=Box(0, 5), action_mask=MultiBinary(2)), Discrete(2))
+    ppo = PPO().with_spaces(spaces)
+    params = ppo.policy_params(ppo.init(KEY), 0.0)
+    policy = MaskedPolicy(TrainedPolicy(ppo, spaces, params, compile=False))
+    assert [policy({"time": [0]}, action_mask=mask) for mask in ([1, 0], [0, 1])] == [0, 1]
+    with pytest.raises(rlzoo.UsageError, match="action_mask"):
+        policy({"time": [0]})
 
 
 class NeverRight(CartPole):

@@ -206,3 +206,8 @@ def test_the_atari_preset_runs():
     run = rlzoo.train("ppo_atari", small, total_steps=4, eval_every=0, compile=False)
     frames = saved_tensors(run)["buffer0/observation"]
     assert (frames.shape, frames.dtype) == ((4, 1, 4, 84, 84), np.uint8) and frames.std() > 0
+
+
+def test_stacked_vectors_and_masks_are_no_images():
+    space = Dict(eye=image(4, 20, 20), health=Box(0, 1, (4, 3)), action_mask=Box(0, 1, (20, 20)))
+    assert Features(space, encoder=SmallCNN(5)).size == 5 + 12 + 400

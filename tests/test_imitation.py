@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from feature_toys import Everything, changed, dataset, image
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from minari.data_collector import EpisodeBuffer
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import KEY, assert_gradient, assert_same_run, counter, rows, saved_tensors, stop_at
+from toys import KEY, assert_gradient, assert_same_run, counter, rows, saved_tensors
 
 import rlzoo
 from rlzoo import masks
@@ -21,6 +22,8 @@ from rlzoo.algorithms.ppo import PPO
 from rlzoo.buffers import Demonstrations
 from rlzoo.cloning import Cloning, cloned, cloning_loss
 from rlzoo.datasets.reading import read_episodes
+from rlzoo.datasets.writing import write_episodes
+from rlzoo.experiment import Experiment
 from rlzoo.maths import gradients, random, trees
 from rlzoo.networks import GRU, LSTM, MLP, SmallCNN
 from rlzoo.samplers import Rollouts
@@ -251,7 +254,14 @@ def test_bc_takes_no_step_resumes_from_any_folder_and_can_be_recorded(
     stop = [lambda event: event.metrics["train/iteration"] == 4 and event.stop()]
     broken = rlzoo.train(**settings, run_dir=Path("broken").absolute(), callbacks=stop)
     monkeypatch.chdir(whole.run_dir)
-    assert not broken.finished
+    assert not broken.finished and not any("buffer" in path for path in saved_tensors(broken))
+    shown = whole.run_dir.parent / combination
+    kept = shown.rename(shown.with_name("kept"))
+    dataset(shown, rlzoo.Spaces(Lock().observation_space, Discrete(2)), (np.eye(2, 20), [1]))
+    with pytest.raises(rlzoo.UsageError, match=f"{shown.name}.* no longer holds what the run"):
+        rlzoo.resume(broken)
+    shutil.rmtree(shown)
+    kept.rename(shown)
     assert_same_run(whole, rlzoo.resume(broken))
 
     shutil.rmtree(whole.run_dir.parent / combination)
@@ -277,6 +287,33 @@ def test_recording_copies_reused_arrays_and_leaves_nothing_if_it_fails():
     assert {path.name for path in Path().iterdir()} == {"runs", "cut"}
 
 
+def test_an_environment_that_minari_cannot_name_is_recorded_and_a_key_is_refused():
+    spaces = rlzoo.Spaces(Box(0, 1), Discrete(2))
+    step = {"rewards": [1.0], "terminations": [True], "truncations": [False]}
+    episode = {"observations": np.zeros((2, 1), np.float32), "actions": np.array([1]), **step}
+    write_episodes(Path("own"), [episode], spaces, EnvSpec("Own-v0", Lock), "hand")
+    assert minari.MinariDataset("own/data").total_steps == 1
+    for key in ("walker/joints", 3):
+        spaces = rlzoo.Spaces(Dict(outer=Dict({key: Box(0, 1)})), Discrete(2))
+        with pytest.raises(rlzoo.UsageError, match=f"cannot store the key {key!r}"):
+            write_episodes(Path("keyed"), [], spaces, None, "hand")
+
+
+def test_the_masks_of_many_branches_keep_their_order():
+    spaces = rlzoo.Spaces(Box(0, 1), MultiDiscrete([2] * 12))
+    action = np.arange(12) == 10
+    mask = tuple(np.eye(2, dtype=np.int8)[[int(chosen)] * 2] for chosen in action)
+    path = dataset("wide", spaces, ([[0], [0]], [action], {"action_mask": mask}))
+    (episode,) = read_episodes(path, masks.with_info_mask(spaces))
+    assert_array_equal(episode["observations"]["action_mask"][0, 1::2], action)
+
+
+def test_bc_says_that_it_has_no_use_for_a_number_of_steps(combination, caplog):
+    bc = BC(demonstrations=combination)
+    Experiment(algorithm=bc, env="rlzoo.tasks:Lock-v0", total_steps=5, compile=False).make_trainer()
+    assert "BC takes no steps in training, so total_steps has no effect" in caplog.text
+
+
 def test_everything_at_once_trains_and_resumes_exactly():
     small, encoder = MLP((8,)), SmallCNN(4)
     actor = {
@@ -291,11 +328,11 @@ def test_everything_at_once_trains_and_resumes_exactly():
     rlzoo.record(teacher, "shown", 3, stochastic=True)
     assert minari.MinariDataset("shown/data").observation_space == Everything.observation_space
 
-    model = {"network": small, "image_encoder": encoder, "epochs": 1, "batch_size": 16}
+    model = {"network": small, "image_encoder": None, "epochs": 1, "batch_size": 16}
     signals = [
         Extrinsic(),
         Curiosity(**model, strength=0.1, head_network=small),
-        RND(**model, gamma=0.9),
+        RND(**model | {"image_encoder": encoder}, gamma=0.9),
         GAIL(**model, demonstrations="shown", samples=16, use_actions=True),
     ]
     ppo = PPO(
@@ -307,15 +344,18 @@ def test_everything_at_once_trains_and_resumes_exactly():
         signals=signals,
         cloning=Cloning("shown", samples=16, epochs=1),
     )
-    whole = rlzoo.train(algorithm=ppo, total_steps=100, **common)
-    broken = rlzoo.train(algorithm=ppo, total_steps=100, callbacks=[stop_at(40)], **common)
-    before = saved_tensors(broken)
-    assert_same_run(whole, rlzoo.resume(broken))
+    # The copy is the run as a crash would leave it, half way and with a checkpoint.
+    crash = [lambda event: event.step == 60 and shutil.copytree(event.run_dir, "broken")]
+    whole = rlzoo.train(
+        algorithm=ppo, total_steps=100, callbacks=crash, checkpoint_seconds=0, **common
+    )
+    before = saved_tensors(Path("broken"))
+    assert_same_run(whole, rlzoo.resume("broken"))
     after = saved_tensors(whole)
     weights = [path for path in after if "/params/" in path]
     still = [path for path in weights if np.array_equal(before[path], after[path])]
     assert still and still == [path for path in weights if "frozen" in path]
-    logged = [f"{name}/reward" for name in ("curiosity", "rnd", "gail")] + ["cloning/loss"]
+    logged = [f"signals/{name}/reward" for name in ("curiosity", "rnd", "gail")] + ["cloning/loss"]
     assert all(whole.metrics[f"train/{name}"] > 0 for name in logged)
     assert np.isfinite(rlzoo.evaluate(whole, 2).mean_return)
 

@@ -166,6 +166,17 @@ def test_padding_changes_nothing_and_burn_in_only_the_memory():
     assert_array_equal(outcome(~valid & ~is_burn_in, ["features", *learnt_from]), usual)
     assert_array_equal(outcome(is_burn_in, learnt_from), usual)
     assert not np.allclose(outcome(is_burn_in, ["features"]), usual)
+    by_features, _ = gradients.gradient(
+        lambda x: ppo.loss(state["params"], batch | {"features": x}, 0.0), batch["features"]
+    )
+    assert_array_equal(np.any(by_features, axis=-1), valid)
+
+
+def test_a_sequence_that_no_rollout_holds_is_warned_of(caplog):
+    for steps in (20, 19):
+        assert not caplog.text
+        fitted(PPO(sampler=Rollouts(1, steps), memory=GRU(burn_in=4)), Discrete(2)).schedule()
+    assert "cut to fit a rollout of 19 steps. Raise Rollouts.steps" in caplog.text
 
 
 def test_the_previous_action_is_all_zeros_at_an_episodes_start():

@@ -1,5 +1,7 @@
 import dataclasses
+import itertools
 
+import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from test_configuration import build
-from toys import KEY, assert_gradient, counter, fitted
+from toys import KEY, assert_gradient, counter, fitted, started, tensors
 
 import rlzoo
 from rlzoo.algorithms.ppo import PPO
@@ -94,12 +96,33 @@ def test_each_signal_has_its_strength_discount_and_flag():
     # Nothing of the next episode enters, with the flag or without.
     assert_allclose(samples["target"][0, 0], [1, 2, 3 + 0.9 * 2], rtol=1e-6)
     assert_allclose(samples["advantage"][0], [7.8 / 3], rtol=1e-6)
-    assert_allclose([logs[name]["reward"] for name in ("extrinsic_2", "allowance")], [50.5, 3])
+    assert_allclose(
+        [logs["signals"][name]["reward"] for name in ("extrinsic_2", "allowance")], [50.5, 3]
+    )
 
 
-def test_rewards_can_be_clipped():
-    samples, _ = estimated([Extrinsic(limit=1, gamma=0)], reward=[[-7], [0.5], [7]])
-    assert_allclose(samples["target"][:, 0, 0], [-1, 0.5, 1], atol=1e-6)
+def test_rewards_are_clipped_before_they_are_scaled():
+    def paying():
+        amounts = itertools.cycle([100, 10, -7, 0.5])
+        return gymnasium.wrappers.TransformReward(counter()(), lambda _: next(amounts))
+
+    ppo = PPO(sampler=Rollouts(1, 4), clip_rewards=1, epochs=1)
+    trainer = started(ppo, paying, compile=False)
+    trainer.iterate()
+    rewards = tensors(trainer, "buffer0")["reward"][:, 0]
+    assert_allclose(rewards / rewards[0], [1, 1, -1, 0.5], rtol=1e-6)
+
+
+def test_a_signal_sees_no_mask_and_hides_no_metric():
+    @dataclasses.dataclass(frozen=True)
+    class Entropy(Signal):
+        def reward(self, spaces, state, rollout):
+            return rollout["observation"] / spaces.observation.n
+
+    ppo = PPO(sampler=Rollouts(1, 4), signals=[Entropy()], epochs=1)
+    run = rlzoo.train(algorithm=ppo, env="Taxi-v4", total_steps=4, eval_every=0, compile=False)
+    assert 0 < run.metrics["train/signals/entropy/reward"] < 1
+    assert run.metrics["train/entropy"] > 0
 
 
 @pytest.mark.parametrize(("use_terminal_states", "score"), [(True, 0), (False, 1)])
@@ -108,7 +131,7 @@ def test_a_reward_that_ends_with_the_episode_teaches_to_avoid_the_goal(use_termi
     ppo = PPO(signals=signals, sampler=Rollouts(8, 32), gamma=0.9, normalize_rewards=False)
     run = rlzoo.train(algorithm=ppo, env=Exit, total_steps=15_000, eval_every=15_000)
     assert run.metrics["eval/return"] == score
-    assert run.metrics["train/allowance/reward"] == 0.5
+    assert run.metrics["train/signals/allowance/reward"] == 0.5
 
 
 def test_gin_reaches_the_default_signal_and_each_of_several():
@@ -131,12 +154,18 @@ def test_no_signal_and_a_misshapen_one_are_refused():
         def reward(self, spaces, state, rollout):
             return 1.0
 
+    @dataclasses.dataclass(frozen=True)
+    class Terse(Extrinsic):
+        def learn(self, spaces, state, rollout, key):
+            return state
+
     for signals, message in [
         ([], "signals is empty"),
+        ([Terse()], "Terse.learn must give its state and a dict"),
         ([Lump()], r"Lump.reward gave the shape \(\)"),
     ]:
         with pytest.raises(rlzoo.UsageError, match=message):
-            rlzoo.train(algorithm=PPO(signals=signals), env=counter())
+            rlzoo.train(algorithm=PPO(signals=signals, epochs=1), env=counter())
 
 
 @pytest.mark.parametrize("name", LEARNT)

@@ -61,8 +61,8 @@ def read_episodes(name: str | os.PathLike[str], spaces: Spaces) -> list[Feed]:
 def _data_folder(path: Path) -> Path:
     if not os.path.exists(path):
         raise UsageError(
-            f"The demonstrations {path} do not exist. Make some with `rlzoo record`, or fetch a "
-            "Minari dataset with `minari download`."
+            f"The demonstrations {path} do not exist. Make some with `rlzoo record`, or install "
+            "minari[hf] and fetch a dataset with `minari download`."
         )
     for folder in (path / "data", path, path.parent):
         if os.path.exists(folder / "metadata.json") and (folder != path.parent or path.is_file()):
@@ -162,10 +162,19 @@ def _masks(raw: dict[str, Any], spaces: Spaces, steps: int) -> np.ndarray:
     reader, given = masks.MaskReader(spaces.action), (raw.get("infos") or {}).get(masks.KEY)
     if given is None:
         return np.tile(reader.everything, (steps + 1, 1))
-    parts = [np.reshape(part, (len(part), -1)) for part in tf.nest.flatten(given)]
+    parts = [np.reshape(part, (len(part), -1)) for part in tf.nest.flatten(_untangled(given))]
     if len(parts[0]) != steps + 1:
         raise UsageError(f"there are {len(parts[0])} action masks for {steps + 1} observations")
     return np.array([reader.read(row) for row in np.concatenate(parts, axis=1)])
+
+
+def _untangled(info: Tree) -> Tree:
+    """HDF5 gives a tuple back as a dict, whose key `_index_10` would come before `_index_2`."""
+    if not isinstance(info, dict):
+        return info
+    if "_index_0" in info:
+        return [_untangled(info[f"_index_{index}"]) for index in range(len(info))]
+    return {key: _untangled(part) for key, part in info.items()}
 
 
 def _require_allowed(allowed: np.ndarray, action: Tree, spaces: Spaces) -> None:

@@ -12,11 +12,12 @@ from rlzoo.spaces import Spaces
 
 
 def has_info_masks(env: Env, spaces: Spaces) -> bool:
-    """Whether the info of a trial reset holds a mask, for one agent that has choices to make."""
-    if spaces.agents or not masks.branches(spaces.action):
+    """Whether the info of a trial reset holds a mask, for an agent that has choices to make."""
+    if not masks.branches(spaces.action):
         return False
     info = checked_reset(env, 0)[1]
-    return isinstance(info, Mapping) and info.get(masks.KEY) is not None
+    infos = [info.get(agent) for agent in spaces.agents] if isinstance(info, Mapping) else []
+    return any(isinstance(x, Mapping) and x.get(masks.KEY) is not None for x in infos or [info])
 
 
 class MaskedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -24,11 +25,9 @@ class MaskedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        spaces = Spaces(env.observation_space, env.action_space)
-        self._reader, self._is_in_info = (
-            masks.MaskReader(spaces.action),
-            not masks.is_masked(spaces),
-        )
+        self._spaces = spaces = Spaces(env.observation_space, env.action_space)
+        self._reader = masks.MaskReader(spaces.action)
+        self._is_in_info = not masks.is_masked(spaces)
         if self._is_in_info:
             self.observation_space = masks.with_info_mask(spaces).observation
         self._steps = 0
@@ -60,7 +59,10 @@ class MaskedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
                     f"{self._when()}, the environment gave {fault[1]}, and the episode is not "
                     "over. Allow an action that does nothing, or end the episode."
                 )
+            # A time limit still bootstraps from this observation, over its allowed actions.
             mask = self._reader.everything
+            if not self._is_in_info:
+                return {**observation, masks.KEY: masks.unflatten(self._spaces, mask)}
         return {"observation": observation, masks.KEY: mask} if self._is_in_info else observation
 
     def _when(self) -> str:

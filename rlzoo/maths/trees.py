@@ -1,5 +1,6 @@
 """Trees: tensors or arrays nested in dicts, lists and tuples."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,14 @@ def with_paths(tree: Tree, prefix: str = "") -> dict[str, Any]:
         name = str(key).replace("%", "%25").replace("/", "%2F")
         leaves |= with_paths(child, f"{prefix}/{name}" if prefix else name)
     return leaves
+
+
+def digest(tree: Tree) -> str:
+    """The SHA-256 of the contents of a tree of arrays."""
+    summary = hashlib.sha256()
+    for leaf in tf.nest.flatten(tree):
+        summary.update(np.ascontiguousarray(leaf).data)
+    return summary.hexdigest()
 
 
 def spec_of(tree: Tree) -> Tree:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, Space
 
+from rlzoo import masks
 from rlzoo.errors import UsageError
 from rlzoo.maths.convolution import with_quick_gradients
 from rlzoo.maths.trees import Tree
@@ -27,11 +28,14 @@ class Image:
         """None for a part that is to be flattened."""
         if choice is None or not isinstance(space, Box) or not _is_image(space):
             return None
+        if masks.KEY in path.split("/"):
+            return None
         image = cls(space, choice if isinstance(choice, ImageEncoder) else SmallCNN())
         (height, width, _), least = image.shape, image.encoder.least_side
         if min(height, width) >= least:
             return image
-        if choice == "auto":
+        # A small table of floats is more likely a stack of vectors.
+        if choice == "auto" or (len(space.shape) == 2 and space.dtype != np.uint8):
             return None
         raise UsageError(
             f"The image '{path}' of {height} x {width} pixels is too small for "

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import logging
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -14,6 +15,8 @@ from rlzoo.maths.trees import Tree
 from rlzoo.networks.mlp import MLP
 
 _DENSE = MLP(())
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +38,13 @@ class Memory(Component, abc.ABC):
     def size(self) -> int:
         """Of the state."""
         return self.vectors * self.units
+
+    def warn_if_longer(self, steps: int) -> None:
+        if self.sequence_length + self.burn_in > steps:
+            _log.warning(
+                f"{self.gin_name()}'s sequence_length of {self.sequence_length} and burn_in of "
+                f"{self.burn_in} are cut to fit a rollout of {steps} steps. Raise Rollouts.steps."
+            )
 
     @abc.abstractmethod
     def gated(self, inputs: tf.Tensor, recurrent: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
@@ -61,12 +71,20 @@ class Memory(Component, abc.ABC):
         recurrent = tf.matmul(self.output(state), weights["recurrent"])
         return self.gated(_DENSE.apply(weights["input"], x), recurrent, state)
 
-    def unroll(self, weights: Tree, x: tf.Tensor, state: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
+    def unroll(
+        self,
+        weights: Tree,
+        x: tf.Tensor,
+        state: tf.Tensor,
+        first: tf.Tensor,
+        valid: tf.Tensor | None = None,
+    ) -> tf.Tensor:
         """The states after inputs [time, batch, ...]. It is zeroed before each `first` step.
 
-        No gradient reaches `state`.
+        No gradient goes back into `state`, or into a step that is not `valid`.
         """
         kept = tf.cast(~first, x.dtype)[..., None]
+        open_ = kept if valid is None else kept * tf.cast(tf.roll(valid, 1, 0), x.dtype)[..., None]
 
         @tf.custom_gradient
         def run(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Tree]]:
@@ -78,7 +96,7 @@ class Memory(Component, abc.ABC):
 
             _, (after, recurrent) = loops.scan(forward, start, (inputs, kept))
             before = kept * tf.concat([start[None], after[:-1]], axis=0)
-            return after, lambda up: self._backward(kernel, (inputs, recurrent, before), kept, up)
+            return after, lambda up: self._backward(kernel, (inputs, recurrent, before), open_, up)
 
         start = tf.stop_gradient(state)
         return run(_DENSE.apply(weights["input"], x), weights["recurrent"])

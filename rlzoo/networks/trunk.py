@@ -83,7 +83,8 @@ class Trunk:
         outputs = {}
         for head in heads:
             start = steps["carry"]["memory"][head][0]
-            states = self.memory.unroll(params["memory"][head], x, start, steps["first"])
+            flags = steps["first"], steps.get("valid")
+            states = self.memory.unroll(params["memory"][head], x, start, *flags)
             outputs[head] = trees.merge_axes(self.memory.output(states))
         return outputs
 

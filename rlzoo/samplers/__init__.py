@@ -4,12 +4,13 @@ from rlzoo.samplers.meta.baselines import Baseline, LinearFeatureBaseline, TimeB
 from rlzoo.samplers.meta.players import PerTask
 from rlzoo.samplers.meta.processors import DiceProcessor, MetaProcessor, PathProcessor
 from rlzoo.samplers.meta.sampler import MetaSampler
-from rlzoo.samplers.processors import Processor, ScaleRewards
+from rlzoo.samplers.processors import ClipRewards, Processor, ScaleRewards
 from rlzoo.samplers.rollouts import Rollouts
 from rlzoo.samplers.sampler import Sampler
 
 __all__ = [
     "Baseline",
+    "ClipRewards",
     "DiceProcessor",
     "LinearFeatureBaseline",
     "MetaProcessor",

@@ -24,6 +24,17 @@ class Processor(Component, abc.ABC):
 
 
 @dataclasses.dataclass(frozen=True)
+class ClipRewards(Processor):
+    """Clips each reward."""
+
+    limit: float = setting(1.0, "To plus or minus this.", above=0)
+
+    def process(self, state: Tree, rollout: Feed) -> tuple[Tree, Feed]:
+        reward = tf.clip_by_value(rollout["reward"], -self.limit, self.limit)
+        return state, {**rollout, "reward": reward}
+
+
+@dataclasses.dataclass(frozen=True)
 class ScaleRewards(Processor):
     """Divides rewards by the running deviation of their discounted sum, and clips them to +-10."""
 

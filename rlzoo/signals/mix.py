@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from rlzoo import masks
 from rlzoo.buffers import Buffer, FromDemonstrations
 from rlzoo.errors import UsageError
 from rlzoo.feed import Feed, batch_spec, transition_spec
@@ -44,13 +45,13 @@ class Mix:
 
     def init(self, key: tf.Tensor) -> Tree:
         keys = iter(random.split(key, len(self.signals)))
-        return {name: signal.init(self.spaces, next(keys)) for name, signal in self.signals.items()}
+        return {name: signal.init(self._given, next(keys)) for name, signal in self.signals.items()}
 
     def rewards(self, state: Tree, rollout: Feed) -> tf.Tensor:
         columns = []
         for name, signal in self.signals.items():
             raw = tf.convert_to_tensor(
-                signal.reward(self.spaces, state[name], self._steps(rollout))
+                signal.reward(self._given, state[name], self._steps(rollout))
             )
             if raw.shape != rollout["reward"].shape:
                 raise UsageError(
@@ -104,14 +105,27 @@ class Mix:
         for index, (name, signal) in enumerate(self.signals.items()):
             own = self._steps(feed)
             if _demonstrations(name) in feed:
-                own["demonstrations"] = feed[_demonstrations(name)]
-            states[name], outputs[name] = signal.learn(
-                self.spaces, state[name], own, random.fold_in(key, index)
-            )
+                own["demonstrations"] = self._unmasked(feed[_demonstrations(name)])
+            learnt = signal.learn(self._given, state[name], own, random.fold_in(key, index))
+            if not (isinstance(learnt, tuple) and len(learnt) == 2):
+                raise UsageError(
+                    f"{signal.gin_name()}.learn must give its state and a dict to log."
+                )
+            states[name], outputs[name] = learnt
         return states, outputs
 
+    @property
+    def _given(self) -> Spaces:
+        return masks.as_given(self.spaces)
+
     def _steps(self, feed: Feed) -> Feed:
-        return {key: feed[key] for key in (*transition_spec(self.spaces), "progress")}
+        return self._unmasked(
+            {key: feed[key] for key in (*transition_spec(self.spaces), "progress")}
+        )
+
+    def _unmasked(self, steps: Feed) -> Feed:
+        keys = ("observation", "next_observation") if masks.is_from_info(self.spaces) else ()
+        return {**steps, **{key: steps[key]["observation"] for key in keys}}
 
 
 def _demonstrations(name: str) -> str:

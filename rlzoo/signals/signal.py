@@ -13,7 +13,10 @@ from rlzoo.spaces import Spaces
 
 @dataclasses.dataclass(frozen=True)
 class Signal(Component, abc.ABC):
-    """Pure functions of a rollout [time, env, ...] and of a state, which is checkpointed."""
+    """Pure functions of a rollout [time, env, ...] and of a state, which is checkpointed.
+
+    Spaces and observations are the environment's own, without any mask from its `info`.
+    """
 
     strength: float = setting(1.0, "Multiplies its rewards.", at_least=0)
     gamma: float | None = setting(
@@ -45,8 +48,6 @@ class Extrinsic(Signal):
     use_terminal_states: bool = setting(
         True, "Whether a termination ends its rewards. If not, it bootstraps like a time limit."
     )
-    limit: float | None = setting(None, "Clips each reward to plus or minus this.", above=0)
 
     def reward(self, spaces: Spaces, state: Tree, rollout: Feed) -> tf.Tensor:
-        reward = rollout["reward"]
-        return reward if self.limit is None else tf.clip_by_value(reward, -self.limit, self.limit)
+        return rollout["reward"]
