@@ -65,7 +65,7 @@ def test_final_evaluation_has_seeds_of_its_own():
     make, made = watched(Counter)
     run = rlzoo.train(algorithm="probe", env=make, total_steps=40)
     rlzoo.evaluate(run, 20, env=make)
-    training, periodic, final = (set(env.seeds) for env in made() if env.seeds)
+    training, periodic, final = (set(env.seeds) for env in made() if len(env.seeds) > 1)
     assert len(final) == 20 and not final & (training | periodic)
 
 

@@ -200,7 +200,10 @@ def test_gradients_match_finite_differences(shared):
     for losses, params in [
         (lambda x: matd3.critic_losses(x, prepared), state["critics"]),
         (lambda x: matd3.actor_losses(x, state["critics"], prepared), state["actors"]),
-        (lambda x: mappo.loss(x, samples, 0.0), ppo_state["params"]),
+        (
+            lambda x: mappo.loss(x, tf.nest.map_structure(lambda y: y[None], samples), 0.0),
+            ppo_state["params"],
+        ),
     ]:
 
         def loss(params, losses=losses):
@@ -369,7 +372,8 @@ def test_ippo_with_one_agent_is_ppo():
     own = {key: x[:, :, 0] for key, x in feed.items() if isinstance(x, tf.Tensor) and x.ndim}
     own |= {key: feed[key]["groups"][0][:, :, 0] for key in ("observation", "next_observation")}
     own |= {"action": feed["action"][0], "progress": 0.0}
-    expected, _ = ppo.optimize_policy({**ppo.init(KEY), "params": alone(state)}, own, KEY)
+    start = ppo.init(KEY)
+    expected, _ = ppo.optimize_policy({**start, "params": start["params"] | alone(state)}, own, KEY)
     ours = trees.ravel(alone(ippo.optimize_policy(state, feed, KEY)[0]))[0]
     assert_allclose(ours, trees.ravel(expected["params"])[0], atol=1e-6)
     assert np.abs(ours - trees.ravel(alone(state))[0]).max() > 1e-3
