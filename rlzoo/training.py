@@ -42,10 +42,15 @@ class Trainer:
         )
         self.backends = assembly.backends
         self.state, self.processor_states = assembly.state, assembly.processor_states
+        self._loaded = assembly.loaded
 
     @property
     def progress(self) -> float:
         return min(self.position.step / self.total_steps, 1.0)
+
+    @property
+    def collects(self) -> bool:
+        return any(phase.collects for phase in self._phases)
 
     @property
     def finished(self) -> bool:
@@ -104,12 +109,16 @@ class Trainer:
         return {
             "position": dataclasses.asdict(self.position),
             "tensors": {name: slot.arrays() for name, slot in self._slots.items()},
+            "loaded": list(self._loaded),
             "collectors": {name: c.snapshot() for name, c in self._collectors.items()},
         }
 
     def start(self, snapshot: Tree | None = None) -> None:
         """Makes the environments, and takes up a snapshot's state if there is one."""
         if snapshot is not None:
+            for digest, storage in self._loaded.items():
+                if digest not in snapshot["loaded"]:
+                    raise UsageError(f"{storage.buffer} no longer holds what the run began with.")
             saved = snapshot["tensors"]
             try:
                 if saved.keys() != self._slots.keys():
