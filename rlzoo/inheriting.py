@@ -42,9 +42,11 @@ def inherit(trainer: Trainer, folder: RunFolder) -> None:
         if not merge.taken:
             raise UsageError("None of its weights has a name that this run uses.")
         # A value function is in the units of the rewards that these have scaled.
-        for slot in trainer.processor_states:
-            if _moments(own := slot.arrays()) and slot.name in saved:
-                slot.restore({**own, **merge(_moments(own), _moments(saved[slot.name]), slot.name)})
+        slots = [slot for slot in trainer.processor_states if _moments(slot.spec)]
+        scales = [_moments(state) for name, state in saved.items() if name != "algorithm"]
+        for slot, moments in zip(slots, filter(None, scales), strict=False):
+            own = slot.arrays()
+            slot.restore({**own, **merge(_moments(own), moments, "processors")})
     except UsageError as error:
         raise UsageError(f"train.initial_weights cannot take {folder.path}. {error}") from None
     parts = {"Taken": merge.taken, "New in this run": merge.new, "Left behind": merge.left}

@@ -49,10 +49,12 @@ def old(tmp_path_factory):
 
 def test_networks_and_normalisers_carry_over_and_nothing_else(old, caplog):
     caplog.set_level(logging.INFO, "rlzoo")
-    before, ppo = contents(old), PPO(sampler=Rollouts(3, 2), **SMALL)
+    before, ppo = contents(old), PPO(sampler=Rollouts(3, 2), clip_rewards=9, **SMALL)
     new = rlzoo.train(algorithm=ppo, env=ENV, total_steps=6, initial_weights=old, **QUICK)
     assert new.step == 6 and contents(old) == before
-    ours, theirs = first_tensors(new), saved_tensors(old)
+    theirs = saved_tensors(old)
+    # Clipping comes first, so the reward scaler has another place.
+    ours = {path.replace("processor1", "processor0"): x for path, x in first_tensors(new).items()}
     learnt = "algorithm/params/", "algorithm/observations/", "collect0.processor0/moments/"
     for path, value in ours.items():
         np.testing.assert_array_equal(value, theirs[path] if path.startswith(learnt) else 0, path)
