@@ -1,12 +1,16 @@
 """A Gym environment whose spaces are dicts by agent, behind PettingZoo's parallel interface."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gymnasium.spaces import Space
 
 from rlzoo.errors import UsageError
-from rlzoo.spaces import Agent
+
+if TYPE_CHECKING:  # Workers import this module, and that one imports TensorFlow.
+    from rlzoo.spaces import Agent
 
 
 def is_keyed_by_agent(env: Any) -> bool:

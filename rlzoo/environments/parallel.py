@@ -42,9 +42,13 @@ class JointEnv(gymnasium.Env[Any, Any]):
             )
         return self._translator.join(result[0], self._acting), result[1]
 
+    def split(self, action: Tree) -> dict[Agent, Any]:
+        """What the next step would give the environment for a joint action."""
+        return self._translator.split(action, self._acting)
+
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         acted, places = self._acting, self._places
-        result = self.env.step(self._translator.split(action, acted))
+        result = self.env.step(self.split(action))
         if len(result) != 5 or not all(isinstance(part, Mapping) for part in result[:4]):
             raise UsageError(
                 "step must return (observations, rewards, terminations, truncations, infos), "
