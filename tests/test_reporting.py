@@ -424,3 +424,10 @@ def test_methods_are_compared_on_the_tasks_that_they_share():
         ("b", "c"): 1,
         ("a", "c"): 1,
     }
+
+
+def test_in_a_large_sweep_only_the_best_is_paired():
+    for score in range(7):
+        write_case(f"case{score}", f"m{score}", "Toy-v0", [score])
+    (comparison,) = compare(read()[0])
+    assert list(comparison.improvements) == [("m6", f"m{score}") for score in range(5, -1, -1)]

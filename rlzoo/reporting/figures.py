@@ -6,6 +6,7 @@ import io
 import itertools
 import statistics
 import textwrap
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -116,7 +117,7 @@ class Painter:
             legend = {}
             for row, case in enumerate(cases):
                 scores, colour = list(case.scores().values()), self._looks[case.method]["color"]
-                rows = row + (np.linspace(-0.14, 0.14, len(scores)) if len(scores) > 1 else 0)
+                rows = row + np.linspace(-0.15, 0.15, len(scores) + 2)[1:-1]
                 axes.plot(scores, rows, "o", color=colour, alpha=0.65, ms=4.5, mew=0)
                 values: dict[str, float | None] = {"mean": statistics.fmean(scores)}
                 if case.entry:
@@ -134,7 +135,8 @@ class Painter:
     def improvements(self, comparison: Comparison) -> Picture:
         pairs = comparison.improvements.items()
         rows = [(f"{ours} over {theirs}", ours, estimate) for (ours, theirs), estimate in pairs]
-        return self._intervals(comparison, rows, "Probability of improvement", 0.5)
+        across = _with_seeds("Probability of improvement", min(comparison.seeds.values()))
+        return self._intervals(comparison, rows, across, 0.5)
 
     def _intervals(
         self,
@@ -149,7 +151,7 @@ class Painter:
             for row, (_, method, (value, low, high)) in enumerate(rows):
                 colour = self._looks[method]["color"]
                 if low is not None and high is not None:
-                    axes.barh(row, high - low, 0.5, low, color=colour, alpha=0.45)
+                    axes.hlines(row, low, high, colour, alpha=0.45, lw=9)
                 axes.plot(value, row, **_MARKS["mean"])
             if even is not None:
                 axes.axvline(even, color=_GREY, lw=0.8, ls="--", zorder=1)
@@ -157,12 +159,12 @@ class Painter:
             return _picture(axes, f"{across} on {title}", {})
 
 
-def _with_seeds(method: str, count: int) -> str:
-    return f"{method}, n={count}"
+def _with_seeds(label: str, count: int) -> str:
+    return f"{label}, n={count}"
 
 
 def _wrapped(text: str, width: int) -> str:
-    """In three lines at most. The middle gives way, since names often differ at their ends."""
+    """Of a very long text the middle is cut, since names often differ at their ends."""
     short = text if len(text) <= 2.5 * width else f"{text[:width]}…{text[-width - width // 3 :]}"
     return textwrap.fill(short, width, break_on_hyphens=False)
 
@@ -170,7 +172,8 @@ def _wrapped(text: str, width: int) -> str:
 @contextlib.contextmanager
 def _canvas(title: str, height: float) -> Iterator[Axes]:
     """Neither heeds nor changes the user's matplotlib settings."""
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # Once a letter for each drawing.
         title = _wrapped(title, 44)
         figure = Figure((_WIDTH, height + _LINE * title.count("\n")), layout="constrained")
         figure.suptitle(title)
@@ -179,12 +182,19 @@ def _canvas(title: str, height: float) -> Iterator[Axes]:
 
 @contextlib.contextmanager
 def _rows(title: str, labels: Sequence[str], across: str) -> Iterator[Axes]:
-    labels = [_wrapped(label, 24) for label in labels]
-    lines = max(label.count("\n") for label in labels) + 1
-    with _canvas(title, 0.72 + len(labels) * (0.13 + _LINE * lines)) as axes:
-        axes.set_yticks(range(len(labels)), labels)
-        axes.set(xlabel=across, ylim=(len(labels) - 0.5, -0.5))
-        axes.use_sticky_edges = False
+    """Axes with a row at each whole number. Long labels go above their rows, to leave room."""
+    labels = [_wrapped(label, 50) for label in labels]
+    is_above = max(map(len, labels)) > 22
+    lines = max(label.count("\n") for label in labels) + 1 + is_above
+    row_height = 0.1 + _LINE * lines
+    with _canvas(title, 0.75 + len(labels) * row_height) as axes:
+        rows, margin = np.arange(len(labels)), 0.13 / row_height
+        if is_above:
+            axes.set_yticks(rows - 0.09 / row_height, labels, ha="left", va="bottom")
+            axes.tick_params(axis="y", pad=0)
+        else:
+            axes.set_yticks(rows, labels)
+        axes.set(xlabel=across, ylim=(rows[-1] + margin, margin - 1))
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
         axes.spines.left.set_visible(False)
         axes.grid(axis="x")

@@ -61,8 +61,8 @@ def adaptation(cases: Sequence[Case]) -> Table:
 def interquartile_means(comparisons: Sequence[Comparison]) -> Table:
     return Table(
         [
-            {"Method": method, "Tasks": ", ".join(c.tasks), **_estimated("IQM", mean)}
-            | {"Fewest seeds": c.seeds[method]}
+            {"Method": method, **_estimated("IQM", mean)}
+            | {"Fewest seeds": c.seeds[method], "Tasks": ", ".join(c.tasks)}
             for c in comparisons
             for method, mean in c.means.items()
         ]
@@ -72,9 +72,8 @@ def interquartile_means(comparisons: Sequence[Comparison]) -> Table:
 def improvements(comparisons: Sequence[Comparison]) -> Table:
     return Table(
         [
-            {"Method": ours, "Over": theirs, "Tasks": ", ".join(c.tasks)}
-            | _estimated("Probability", probability)
-            | {"Fewest seeds": min(c.seeds[ours], c.seeds[theirs])}
+            {"Method": ours, "Over": theirs, **_estimated("Probability", probability)}
+            | {"Fewest seeds": min(c.seeds[ours], c.seeds[theirs]), "Tasks": ", ".join(c.tasks)}
             for c in comparisons
             for (ours, theirs), probability in c.improvements.items()
         ]

@@ -66,15 +66,12 @@ def report(*dirs: str | os.PathLike[str]) -> Path:
     figures = []
     is_quiet = logging.getLogger("rlzoo").level > logging.INFO
     drawn = _draw(cases, bands, comparisons)
-    for section, task, name, picture in tqdm(
-        drawn, unit=" figures", leave=False, disable=is_quiet or None
-    ):
+    progress = tqdm(drawn, unit=" figures", leave=False, disable=is_quiet or None)
+    for section, task, name, picture in progress:
         stem = _stem(f"{name} {task}", files)
         files |= {f"{stem}.{extension}": data for extension, data in picture.files.items()}
         svg = base64.b64encode(picture.files["svg"]).decode()
-        figures.append(
-            {"section": section, "task": task, "stem": stem, "svg": svg, **vars(picture)}
-        )
+        figures.append(dict(vars(picture), section=section, task=task, stem=stem, svg=svg))
 
     suites = dict.fromkeys(case.entry.suite for case in cases if case.entry)
     page = _template().render(
@@ -117,12 +114,8 @@ def _draw(
                 picture = painter.curves(own, _ACROSS[axis], f"{kind.capitalize()} return")
                 yield "curves", task, f"{kind} by {axis}", picture
         if own := {case: _adaptation_band(case) for case in alike if case.adaptation()}:
-            yield (
-                "adaptation",
-                task,
-                "adaptation",
-                painter.curves(own, "Adaptation steps", "Return"),
-            )
+            picture = painter.curves(own, "Adaptation steps", "Return")
+            yield "adaptation", task, "adaptation", picture
     for comparison in comparisons:
         tasks = " ".join(comparison.tasks)
         yield "iqm", tasks, "iqm", painter.interquartile_means(comparison)
