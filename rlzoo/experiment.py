@@ -12,13 +12,12 @@ from rlzoo.compiled import CompiledEnv
 from rlzoo.component import Component, setting
 from rlzoo.environments.families import is_family
 from rlzoo.environments.making import joined, spaces_of, warn_of_unsaved_statistics
-from rlzoo.environments.masking import MaskedEnv, has_info_masks
+from rlzoo.environments.masking import MaskedEnv, Masking, find_masks
 from rlzoo.environments.recipes import Recipe
 from rlzoo.errors import UsageError
 from rlzoo.inheriting import without_uniform_actions
 from rlzoo.samplers.sampler import World
 from rlzoo.spaces import Spaces
-from rlzoo.teams import Team
 from rlzoo.training import Trainer
 
 _log = logging.getLogger(__name__)
@@ -89,29 +88,24 @@ class Experiment(Component):
             raise UsageError("No environment is given. Pass --env, or bind train.env.")
         recipe = Recipe(self.env, self.env_kwargs, self.wrappers)
         with contextlib.closing(joined(recipe.make())) as env:
-            checks_masks = self._uses_masks(env) and not isinstance(env, CompiledEnv)
-            example = MaskedEnv(env) if checks_masks else env
+            masking = self._masking(env)
+            example = MaskedEnv(env) if masking is Masking.CHECKED else env
             spaces = spaces_of(example)
-            yield World(
-                recipe, example, spaces, self.seed, self.compile, self.log_info, checks_masks
-            )
+            yield World(recipe, example, spaces, self.seed, self.compile, self.log_info, masking)
 
-    def _uses_masks(self, env: Any) -> bool:
-        """Whether an environment has masks that the algorithm heeds."""
+    def _masking(self, env: Any) -> Masking:
         algorithm, spaces = self.algorithm, spaces_of(env)
-        is_compiled, is_able = (
-            isinstance(env, CompiledEnv),
-            bool(algorithm and algorithm.takes_masks),
-        )
+        is_able = bool(algorithm and algorithm.takes_masks)
         # A family may have no task yet, and then cannot be reset.
-        can_try = not is_compiled and (is_able or not is_family(env))
-        each = spaces.by_agent.values() if isinstance(spaces, Team) else [spaces]
-        has_masks = any(map(masks.is_masked, each)) or (can_try and has_info_masks(env, spaces))
+        has_masks = find_masks(env, may_reset=is_able or not is_family(env))
         if has_masks and algorithm and not is_able:
-            _log.warning(
-                f"The environment gives action masks, which {algorithm.gin_name()} ignores."
-            )
-        return has_masks and is_able and not spaces.agents
+            name = algorithm.gin_name()
+            _log.warning(f"The environment gives action masks, which {name} ignores.")
+        if isinstance(env, CompiledEnv) or spaces.agents or not is_able:
+            return Masking.UNCHECKED
+        if has_masks:
+            return Masking.CHECKED
+        return Masking.ABSENT if masks.branches(spaces.action) else Masking.UNCHECKED
 
 
 def _fitted(algorithm: Algorithm, spaces: Spaces) -> Algorithm:

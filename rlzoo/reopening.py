@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from rlzoo import runtime
+from rlzoo import masks, runtime
 from rlzoo.algorithm import Algorithm
 from rlzoo.configuration.building import Builder
 from rlzoo.configuration.names import isolated_gin
@@ -49,6 +49,11 @@ def reopened(
         algorithm, params = _load(folder, experiment, checkpoint)
         with experiment.world() as world:
             builder.refuse_unknown()
+        if (needed := masks.is_from_info(algorithm.spaces)) != masks.is_from_info(world.spaces):
+            raise UsageError(
+                f"The policy was trained {'with' if needed else 'without'} action masks in `info`, "
+                f"and this environment gives {'none' if needed else 'them'}."
+            )
         if not algorithm.spaces.accepts(world.spaces):
             raise UsageError(
                 f"The policy was trained for {algorithm.spaces}, and cannot act in {world.spaces}."

@@ -211,13 +211,25 @@ def test_a_mask_that_goes_missing_or_has_another_size_is_refused():
         def step(self, action):
             return *self.env.step(action)[:4], {}
 
+    class Late(gymnasium.Wrapper):
+        def reset(self, **arguments):
+            return self.env.reset(**arguments)[0], {}
+
     misshapen = Dict(action_mask=MultiBinary(2))
     for make, message in [
         (lambda: Forgetful(Doors()), "After step 1 of an episode, the info has no 'action_mask'"),
+        (lambda: Late(gymnasium.make("Taxi-v4")), "that of reset has none"),
         (lambda: AnySpaces(misshapen, Discrete(3)), r"2 entries, and Discrete\(3\) needs 3"),
     ]:
         with pytest.raises(rlzoo.UsageError, match=message):
             started(PPO(sampler=Rollouts(1, 4)), make, compile=False).iterate()
+
+
+def test_a_policy_is_refused_where_its_masks_are_missing():
+    ppo = PPO(sampler=Rollouts(1, 2), epochs=1)
+    run = rlzoo.train(algorithm=ppo, env=Doors, total_steps=1, eval_every=0, compile=False)
+    with pytest.raises(rlzoo.UsageError, match=r"trained with action masks.*gives none"):
+        rlzoo.evaluate(run, env=lambda: AnySpaces(Box(0, 5), Discrete(4, start=2)))
 
 
 def test_an_algorithm_that_ignores_masks_says_so(caplog):

@@ -58,7 +58,7 @@ def _shown(algorithm: Algorithm, make_env: Callable[[], Any]) -> Iterator[Algori
         env = make_env()
         episodes = (env.demonstration(seed) for seed in range(100, 140))
         write_episodes(Path(folder), episodes, spaces_of(env), None, "rule")
-        yield dataclasses.replace(algorithm, demonstrations=folder)
+        yield dataclasses.replace(algorithm, demonstrations=folder)  # type: ignore[call-arg]
 
 
 def _load(name: str) -> Algorithm:

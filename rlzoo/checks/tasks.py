@@ -40,7 +40,7 @@ class FollowTheSign(gymnasium.Env[Any, Any]):
         """An episode of the best actions, as Minari holds one."""
         observations, steps = [self.reset(seed=seed)[0]], []
         for _ in range(5):
-            action = np.float32([self._sign]) if self._continuous else int(self._sign > 0)
+            action = np.array([self._sign], np.float32) if self._continuous else int(self._sign > 0)
             observation, *outcome, _ = self.step(action)
             observations.append(observation)
             steps.append((action, *outcome))

@@ -1,14 +1,26 @@
 """Finding an environment's action masks, and checking each before a policy acts on it."""
 
-from collections.abc import Mapping
+import enum
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gymnasium
 
 from rlzoo import masks
-from rlzoo.environments.making import Env, checked_reset
+from rlzoo.compiled import CompiledEnv
+from rlzoo.environments.making import Env, checked_reset, spaces_of
 from rlzoo.errors import RunError, UsageError
 from rlzoo.spaces import Spaces
+from rlzoo.teams import Team
+
+
+class Masking(enum.Enum):
+    """What a run does about the masks of a Python environment."""
+
+    UNCHECKED = enum.auto()
+    CHECKED = enum.auto()
+    # The algorithm would heed them, and a reset gave none.
+    ABSENT = enum.auto()
 
 
 def has_info_masks(env: Env, spaces: Spaces) -> bool:
@@ -18,6 +30,24 @@ def has_info_masks(env: Env, spaces: Spaces) -> bool:
     info = checked_reset(env, 0)[1]
     infos = [info.get(agent) for agent in spaces.agents] if isinstance(info, Mapping) else []
     return any(isinstance(x, Mapping) and x.get(masks.KEY) is not None for x in infos or [info])
+
+
+def find_masks(env: Env | CompiledEnv, *, may_reset: bool) -> bool:
+    """Whether an environment has masks, for any of its agents."""
+    spaces = spaces_of(env)
+    if any(
+        map(masks.is_masked, spaces.by_agent.values() if isinstance(spaces, Team) else [spaces])
+    ):
+        return True
+    return may_reset and not isinstance(env, CompiledEnv) and has_info_masks(env, spaces)
+
+
+def refuse_late_masks(infos: Iterable[Any]) -> None:
+    if any(isinstance(info, Mapping) and info.get(masks.KEY) is not None for info in infos):
+        raise UsageError(
+            f"The info of a step has an '{masks.KEY}', and that of reset has none, so the mask "
+            "cannot be heeded. Give one from reset too."
+        )
 
 
 class MaskedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):

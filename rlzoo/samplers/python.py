@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.acting import Actor, Policy, initial_carries
+from rlzoo.environments.masking import Masking, refuse_late_masks
 from rlzoo.errors import RunError, UsageError
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.copies import Copies
@@ -98,6 +99,8 @@ class PythonCollector(Collector):
                 for leaf, initial in zip(carry, actor.initial_carry, strict=True):
                     leaf[over] = initial[over]
 
+        if self._world.masking is Masking.ABSENT:
+            refuse_late_masks(info)
         columns = [np.array(column) for column in zip(*rows, strict=True)]
         size = len(observation)
         before, after, outputs = columns[:size], columns[size : 2 * size], columns[2 * size :]

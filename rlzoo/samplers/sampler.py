@@ -9,7 +9,7 @@ from rlzoo.acting import Policy
 from rlzoo.compiled import CompiledEnv
 from rlzoo.component import Component
 from rlzoo.environments.making import Env, as_python, joined
-from rlzoo.environments.masking import MaskedEnv
+from rlzoo.environments.masking import MaskedEnv, Masking
 from rlzoo.environments.recipes import Recipe
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import EpisodeEvaluator, Evaluator, Trial
@@ -32,7 +32,7 @@ class World:
     seed: int
     compile: bool = True
     log_info: tuple[str, ...] = ()
-    checks_masks: bool = False
+    masking: Masking = Masking.UNCHECKED
 
     def make_python_env(self) -> Env:
         return self.adopt(self.recipe.make())
@@ -40,7 +40,7 @@ class World:
     def adopt(self, made: Any) -> Env:
         """What the recipe makes, or a stand-in for that, in this world's spaces."""
         env = as_python(joined(made))
-        return MaskedEnv(env) if self.checks_masks else env
+        return MaskedEnv(env) if self.masking is Masking.CHECKED else env
 
     def refuse_log_info(self) -> None:
         if self.log_info:
