@@ -43,32 +43,20 @@ class Greedy:
         carry = tf.nest.map_structure(lambda x: tf.constant(x).numpy(), algorithm.initial_carry())
         return cls(algorithm.spaces, carry, step)
 
-    def play(self, observations: list[Tree]) -> list[Tree]:
-        """The actions for consecutive batches, from the start of their episodes."""
-        actions, carry = [], trees.tile(self.initial_carry, _ROWS)
-        for observation in observations:
-            action, carry = self.step(observation, carry)
-            actions.append(action)
-        return actions
-
 
 def by_agent(algorithm: Algorithm, params: Tree) -> dict[Agent, Greedy]:
     """Policies that each see one agent's observation. Refuses a team that needs more."""
     team, policies = algorithm.spaces, {}
     assert isinstance(team, Team)
     observations = _random_observations(team)
-    actions = Greedy.of(algorithm, params).play(observations)
+    actions = _play(Greedy.of(algorithm, params), observations)
     for agent, own in team.by_agent.items():
         smallest = algorithm, params
         if isinstance(algorithm, MultiAgent):
             smallest = algorithm.narrowed(params, agent)
         policies[agent] = _alone(Greedy.of(*smallest), agent)
-        alone = policies[agent].play([_row(team, agent, x["groups"]) for x in observations])
-        together = [_row(team, agent, action) for action in actions]
-        ours, theirs = (tf.nest.flatten([*map(own.from_environment, x)]) for x in (alone, together))
-        if not all(
-            np.allclose(x, y, atol=1e-3, equal_nan=True) for x, y in zip(ours, theirs, strict=True)
-        ):
+        alone = _play(policies[agent], [_row(team, agent, x["groups"]) for x in observations])
+        if not _agree(own, alone, [_row(team, agent, action) for action in actions]):
             raise UsageError(
                 f"In {algorithm.gin_name()}, the action of {agent} depends on other agents, so it "
                 "has no policy of its own to export."
@@ -103,11 +91,29 @@ def _row(team: Team, agent: Agent, stacks: Tree) -> Tree:
     return tf.nest.map_structure(lambda x: x[:, place], stacks[index])
 
 
+def _play(policy: Greedy, observations: list[Tree]) -> list[Tree]:
+    """The actions for consecutive batches, from the start of their episodes."""
+    actions, carry = [], trees.tile(policy.initial_carry, _ROWS)
+    for observation in observations:
+        action, carry = policy.step(observation, carry)
+        actions.append(action)
+    return actions
+
+
+def _agree(spaces: Spaces, *actions: list[Tree]) -> bool:
+    """In the policy's units, where rounding does not grow with the bounds."""
+    ours, theirs = (tf.nest.flatten(list(map(spaces.from_environment, x))) for x in actions)
+    pairs = zip(ours, theirs, strict=True)
+    return all(np.allclose(x, y, atol=1e-3, equal_nan=True) for x, y in pairs)
+
+
 def _random_observations(team: Team) -> list[Tree]:
     space, reader = copy.deepcopy(team.observation), ObservationReader(team)
     space.seed(0)
-    batches = [reader.stack([space.sample() for _ in range(_ROWS)]) for _ in range(_STEPS)]
-    batches = [
-        tf.nest.pack_sequence_as(team.observation_spec, [*map(tf.constant, x)]) for x in batches
-    ]
-    return [{**batch, "alive": tf.ones_like(batch["alive"])} for batch in batches]
+
+    def batch() -> Tree:
+        leaves = reader.stack([space.sample() for _ in range(_ROWS)])
+        joint = tf.nest.pack_sequence_as(team.observation_spec, list(map(tf.constant, leaves)))
+        return {**joint, "alive": tf.ones_like(joint["alive"])}
+
+    return [batch() for _ in range(_STEPS)]

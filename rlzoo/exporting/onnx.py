@@ -22,7 +22,7 @@ def write(graph: Graph, path: Path) -> None:
     tf2onnx, onnx = import_module("tf2onnx"), import_module("onnx")
     definition, (inputs, outputs) = graph.definition, graph.tensors
     names = dict(zip([*inputs, *outputs], [*graph.inputs, *graph.outputs], strict=True))
-    handlers = {"Erfc": (_erfc, []), **dict.fromkeys(_RESIZES, (_resize, []))}
+    handlers: dict[str, Any] = {"Erfc": (_erfc, []), **dict.fromkeys(_RESIZES, (_resize, []))}
     # tf2onnx goes on past a node that it cannot convert, and says so only in its log.
     with _logged_errors("tf2onnx") as errors:
         model, _ = tf2onnx.convert.from_graph_def(
