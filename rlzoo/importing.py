@@ -19,6 +19,8 @@ _EXTRAS = {
     "minigrid": "minigrid",
     "popgym": "popgym",
     "pyarrow": "arrow",
+    "onnx": "onnx",
+    "tf2onnx": "onnx",
 }
 
 

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -14,7 +15,7 @@ from rlzoo.feed import Feed
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
 from rlzoo.networks.teams import Stack
-from rlzoo.spaces import Spaces
+from rlzoo.spaces import Agent, Spaces
 from rlzoo.teams import Group, Team
 
 
@@ -49,6 +50,21 @@ class MultiAgent(Algorithm):
                     f"differ: {spaces}."
                 )
         return fitted
+
+    def narrowed(self, params: Tree, agent: Agent) -> tuple[Any, Tree]:
+        """The algorithm and policy's parameters for the smallest team that has an agent's policy.
+
+        Each list in `params` has an entry for each group, whose leaves have a first axis of agents.
+        """
+        if self.shared_policy:
+            return self, params
+        index, place = self.team.place_of(agent)
+        own = {
+            name: [tf.nest.map_structure(lambda x: x[place : place + 1], by_group[index])]
+            for name, by_group in params.items()
+            if isinstance(by_group, list)
+        }
+        return self.with_spaces(Team.of({agent: self.team.by_agent[agent]})), params | own
 
     @abc.abstractmethod
     def critic_values(self, state: Tree, observation: Tree, action: Tree) -> tf.Tensor:
@@ -87,4 +103,4 @@ def noise_for(group: Group, noise: Noise) -> Noise:
 
 def joint_action(actions: list[tf.Tensor]) -> Tree:
     """A team's action, from each group's [batch, agents, ...]."""
-    return tuple(tf.reshape(action, [action.shape[0], -1]) for action in actions)
+    return tuple(tf.reshape(action, [-1, math.prod(action.shape[1:])]) for action in actions)

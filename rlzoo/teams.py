@@ -76,6 +76,11 @@ class Team(Spaces):
     def by_agent(self) -> dict[Agent, Spaces]:
         return {agent: group.spaces for group in self.groups for agent in group.agents}
 
+    def place_of(self, agent: Agent) -> tuple[int, int]:
+        """The index of an agent's group, and its own within that."""
+        index = next(i for i, group in enumerate(self.groups) if agent in group.agents)
+        return index, self.groups[index].agents.index(agent)
+
     def alive(self, observation: Tree) -> Any:
         return observation["alive"] > 0
 

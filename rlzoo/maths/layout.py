@@ -21,7 +21,7 @@ def tall_product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
     The kernel's gradient sums over the rows of x, and XLA's fast routine needs them as columns.
     """
-    if x.shape[:-2] != kernel.shape[:-2] or x.shape[-2] < _LEAST_ROWS:
+    if x.shape[:-2] != kernel.shape[:-2] or (x.shape[-2] or 0) < _LEAST_ROWS:
         return tf.matmul(x, kernel)
     return _product(x, kernel)
 

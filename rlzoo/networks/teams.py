@@ -67,7 +67,7 @@ class Stack:
     def own(self, features: tf.Tensor) -> tf.Tensor:
         """The inputs [agents, batch, size] of networks that see their agent's features alone."""
         features = trees.swap_axes(features)
-        return tf.concat([features, self._ids(features.shape[1])], -1) if self.shared else features
+        return tf.concat([features, self._ids(features)], -1) if self.shared else features
 
     def central(
         self, network: Network, weights: Tree, x: tf.Tensor, change: Tree = None, start: int = 0
@@ -90,8 +90,8 @@ class Stack:
         placement = tf.one_hot(tf.concat(columns, -1), x.shape[-1])
         return network.apply_varied(weights, x, tf.concat(changes, -1), placement)[..., 0]
 
-    def _ids(self, batch: int) -> tf.Tensor:
-        count = self.group.size
+    def _ids(self, features: tf.Tensor) -> tf.Tensor:
+        count, batch = self.group.size, features.shape[1] or tf.shape(features)[1]
         return tf.broadcast_to(tf.eye(count)[:, None], [count, batch, count])
 
 
