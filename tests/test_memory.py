@@ -173,10 +173,10 @@ def test_padding_changes_nothing_and_burn_in_only_the_memory():
 
 
 def test_a_sequence_that_no_rollout_holds_is_warned_of(caplog):
-    for steps in (20, 19):
+    for steps in (36, 35):
         assert not caplog.text
         fitted(PPO(sampler=Rollouts(1, steps), memory=GRU(burn_in=4)), Discrete(2)).schedule()
-    assert "cut to fit a rollout of 19 steps. Raise Rollouts.steps" in caplog.text
+    assert "cut to fit a rollout of 35 steps. Raise Rollouts.steps" in caplog.text
 
 
 def test_the_previous_action_is_all_zeros_at_an_episodes_start():
