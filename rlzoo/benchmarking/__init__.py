@@ -1,0 +1,1 @@
+"""`rlzoo benchmark`: suites of runs. Only the workers import TensorFlow."""
