@@ -1,0 +1,118 @@
+"""A worker's process on a Ray cluster, which shares no disk with the caller."""
+
+import contextlib
+import functools
+import logging
+import re
+import shutil
+import socket
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rlzoo.benchmarking.cases import Run
+from rlzoo.benchmarking.folders import SuiteRunFolder
+from rlzoo.benchmarking.jobs import Job, execute
+from rlzoo.benchmarking.mirroring import Disk, mirror
+from rlzoo.benchmarking.pool import Lost, Process
+from rlzoo.errors import UsageError
+from rlzoo.importing import import_module
+
+_SECONDS_TO_CONNECT = 4.0
+_SECONDS_BETWEEN_COPIES = 2.0
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    """No other form is taken: given one such as "local", Ray would start a cluster of its own."""
+    found = re.fullmatch(
+        r"(?:ray://)?(?:([\w.-]+)|\[([\da-fA-F:]+)\]):(\d{1,5})", address, re.ASCII
+    )
+    if not found or not 0 < int(found[3]) < 2**16:
+        raise UsageError(
+            f"'{address}' is not the address of a running Ray cluster. Write host:6379 on one of "
+            "its machines, or ray://host:10001 elsewhere. For this machine alone, use --jobs."
+        )
+    return found[1] or found[2], int(found[3])
+
+
+@contextlib.contextmanager
+def connected(address: str, root: Path) -> Iterator[Callable[[int], Process]]:
+    """Gives a function that starts a process there. Its runs' folders come back into `root`."""
+    endpoint, ray = host_and_port(address), import_module("ray")
+    if ray.is_initialized():
+        raise UsageError("This process is already connected to Ray. Call ray.shutdown() first.")
+    try:
+        # Ray itself would go on trying for minutes.
+        socket.create_connection(endpoint, _SECONDS_TO_CONNECT).close()
+        ray.init(address, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, UnicodeError) as error:
+        raise UsageError(f"The Ray cluster at {address} cannot be reached: {error}") from None
+    try:
+        yield functools.partial(_RayProcess, ray, root)
+    finally:
+        ray.shutdown()
+
+
+class _Scratch(Disk):
+    """The actor. One of its threads does a job, while another hands out the files."""
+
+    def __init__(self) -> None:
+        super().__init__(Path(tempfile.gettempdir(), f"rlzoo-{uuid.uuid4().hex}"))
+
+    def execute(self, job: Job) -> Any:
+        return execute(job, self.root)
+
+    def clear(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
+
+
+class _Calling:
+    """An actor's methods as plain calls."""
+
+    def __init__(self, ray: Any, actor: Any) -> None:
+        self._ray, self._actor = ray, actor
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *arguments: self._ray.get(getattr(self._actor, name).remote(*arguments))
+
+
+class _RayProcess:
+    def __init__(self, ray: Any, root: Path, threads: int) -> None:
+        self._ray, self._disk = ray, Disk(root)
+        self._actor = ray.remote(_Scratch).options(num_cpus=threads, max_concurrency=2).remote()
+        self._scratch: Any = _Calling(ray, self._actor)
+        self._has_files = False
+
+    def execute(self, job: Job) -> Any:
+        try:
+            return self._mirrored(job, job.run) if job.run else self._scratch.execute(job)
+        except self._ray.exceptions.RayError as error:
+            raise Lost(f"Its Ray worker was lost: {' '.join(str(error).split())}") from None
+
+    def interrupt(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._has_files:
+            self._has_files = False
+            self._ray.wait([self._actor.clear.remote()], timeout=1.0)
+        self._ray.kill(self._actor)
+
+    def _mirrored(self, job: Job, run: Run) -> Any:
+        disk, scratch, folder = self._disk, self._scratch, SuiteRunFolder(self._disk.root, run)
+        with folder.locked():
+            for sent in filter(None, [run.teacher, run]):
+                mirror(sent.name, disk, scratch, {})
+            copied, self._has_files = scratch.listing(run.name), True
+            answer = self._actor.execute.remote(job)
+            while not self._ray.wait([answer], timeout=_SECONDS_BETWEEN_COPIES)[0]:
+                with contextlib.suppress(FileNotFoundError):
+                    mirror(run.name, scratch, disk, copied)
+            mirror(run.name, scratch, disk, copied)
+            folder.point_at_demonstrations()
+        result = self._ray.get(answer)
+        scratch.clear()
+        self._has_files = False
+        return result

@@ -1,0 +1,141 @@
+"""The folder of a suite's run: an ordinary one, with its settings, its score or its failure."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from rlzoo.benchmarking.cases import Run
+from rlzoo.benchmarking.jobs import Facts, Failure
+from rlzoo.errors import UsageError
+from rlzoo.runs.files import replace_text, writing
+from rlzoo.runs.folder import RunFolder
+
+SCORE_FORMAT = 1
+
+
+class SuiteRunFolder(RunFolder):
+    """`settings` is written before all else, and nothing is removed from a folder that lacks it."""
+
+    def __init__(self, root: Path, run: Run) -> None:
+        super().__init__(root / run.name)
+        self._run = run
+        self.settings = self.path / "case.json"
+        self.score = self.path / "score.json"
+        self.demonstrations = self.path / "teacher_episodes"
+        self.failure = self.path.with_name(f"{self.path.name}.failed.txt")
+
+    def require_same_settings(self) -> None:
+        """Refuses what another configuration left here, unless it failed or never began."""
+        saved, wanted = _read(self.settings), self._run.case.settings()
+        held = {path.name for path in self.path.glob("*")} - {f"{self.settings.name}.partial"}
+        if saved == wanted or not held:
+            return
+        if not isinstance(saved, list):
+            problem = f"has no readable {self.settings.name}, so it is not known to be this suite's"
+        elif not self.summary.exists() and (self.failure.exists() or not self.manifest.exists()):
+            return
+        else:
+            changes = [f"had {line}" for line in saved if line not in wanted]
+            changes += [f"now has {line}" for line in wanted if line not in saved]
+            problem = f"was run with other settings ({'; '.join(changes[:6]) or 'their order'})"
+        raise UsageError(
+            f"{self.path} {problem}. Rename the case, move {self.path.parent} away, or choose "
+            "another --output_dir."
+        )
+
+    def prepare(self) -> None:
+        """Makes the folder ready for a worker."""
+        wanted = self._run.case.settings()
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            self.score.unlink(missing_ok=True)
+        if _read(self.settings) != wanted:
+            self.clear()
+            replace_text(self.settings, json.dumps(wanted, indent=2) + "\n")
+
+    def can_resume(self) -> bool:
+        return self.manifest.exists() and any(self.checkpoints.glob("step_*.npz"))
+
+    def clear(self) -> None:
+        with writing(self.path):
+            # Without this it is no run, however little of the rest is gone.
+            self.manifest.unlink(missing_ok=True)
+            for path in {*self.path.iterdir()} - {self.settings}:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def point_at_demonstrations(self) -> None:
+        """A run names them by a full path, which is another once its folder has travelled."""
+        if self._run.teacher and self.resolved.exists():
+            pattern = rf"""(?m)(?<= = )(['"]).*{self.demonstrations.name}\1$"""
+            text, here = self.resolved.read_text("utf-8-sig"), str(self.demonstrations.absolute())
+            replace_text(self.resolved, re.sub(pattern, lambda _: repr(here), text))
+
+    def last_row(self) -> tuple[int, float]:
+        """The step and the seconds of training. Both are 0 before there is a row."""
+        try:
+            # What follows the last line break is empty, or is still being written.
+            step, seconds = self.timing.read_text("utf-8-sig").split("\n")[-2].split(",")
+            return int(step), float(seconds)
+        except (OSError, ValueError, IndexError):
+            return 0, 0.0
+
+    def kept_score(self, suite: str) -> dict[str, Any] | None:
+        """The score if it is still the one wanted, with its labels brought up to date."""
+        saved, case = _read(self.score), self._run.case
+        try:
+            scoring = saved["format"], saved["episodes"], saved["adaptation_steps"]
+            float(saved["evaluation"]["mean_return"] + saved["steps"] + saved["seconds"])
+            score = {**saved, **self._labels(suite, saved["algorithm"])}
+        except (KeyError, TypeError):
+            return None
+        if scoring != (SCORE_FORMAT, case.episodes, case.adaptation_steps):
+            return None
+        return score if score == saved and not self.failure.exists() else self._write_score(score)
+
+    def note_score(self, suite: str, facts: Facts, evaluation: dict[str, Any]) -> dict[str, Any]:
+        case, (steps, seconds) = self._run.case, self.last_row()
+        score = {
+            "format": SCORE_FORMAT,
+            **self._labels(suite, facts.algorithm),
+            "algorithm": facts.algorithm,
+            "task": facts.task,
+            "seed": self._run.seed,
+            "steps": steps,
+            "seconds": round(seconds, 2),
+            "episodes": case.episodes,
+            "adaptation_steps": case.adaptation_steps,
+            "evaluation": evaluation,
+        }
+        return self._write_score(score)
+
+    def note_failure(self, failure: Failure) -> None:
+        with writing(self.failure):
+            self.failure.parent.mkdir(parents=True, exist_ok=True)
+        replace_text(self.failure, f"{failure.details}{failure}\n")
+
+    def _labels(self, suite: str, algorithm: str) -> dict[str, Any]:
+        case = self._run.case
+        return {
+            "suite": suite,
+            "case": case.name,
+            "method": " ".join([case.label or algorithm, *case.variant]),
+            "preset": case.preset,
+            "least": case.least,
+            "published": case.published,
+        }
+
+    def _write_score(self, score: dict[str, Any]) -> dict[str, Any]:
+        replace_text(self.score, json.dumps(score) + "\n")
+        with writing(self.failure):
+            self.failure.unlink(missing_ok=True)
+        return score
+
+
+def _read(path: Path) -> Any:
+    """None for a file that is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,70 @@
+"""What a worker is asked to do, and how it answers. All of it is pickled between processes."""
+
+import dataclasses
+import logging
+import traceback
+from pathlib import Path
+from typing import Any
+
+from rlzoo import runtime
+from rlzoo.benchmarking.cases import Case, Run
+from rlzoo.errors import RunError, UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Trains and scores a case's run. With no seed, it only checks the case."""
+
+    case: Case
+    seed: int | None = None
+    threads: int = 1
+
+    @property
+    def run(self) -> Run | None:
+        return None if self.seed is None else Run(self.case, self.seed)
+
+    @property
+    def name(self) -> str:
+        return self.run.name if self.run else self.case.name
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """The answer to a check that passed."""
+
+    algorithm: str
+    task: str
+    threads: int
+    total_steps: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Failure:
+    """The answer to a job that failed. `is_mistake` if the cause lies in what was asked."""
+
+    cause: str
+    details: str = ""
+    is_mistake: bool = False
+
+    def __str__(self) -> str:
+        """The cause on one line."""
+        return " ".join(self.cause.split())
+
+
+def execute(job: Job, root: Path) -> Facts | dict[str, Any] | Failure:
+    """Does a job in this process, whose thread count it fixes. `root` holds the runs."""
+    runtime.import_tensorflow()
+    runtime.use_threads(job.threads)
+    from rlzoo.benchmarking import work
+
+    logger, handler = logging.getLogger("rlzoo"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter(f"{job.name}: %(message)s"))
+    # A check's warnings would come again from each of the runs.
+    logger.setLevel(logging.WARNING if job.run else logging.ERROR)
+    logger.handlers, logger.propagate = [handler], False
+    try:
+        return work.train_and_score(job.run, root) if job.run else work.check(job.case)
+    except (UsageError, RunError) as error:
+        return Failure(str(error), is_mistake=isinstance(error, UsageError))
+    except Exception as error:
+        return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
