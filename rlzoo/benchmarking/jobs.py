@@ -1,8 +1,10 @@
 """What a worker is asked to do, and how it answers. All of it is pickled between processes."""
 
+import contextlib
 import dataclasses
 import logging
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -57,14 +59,25 @@ def execute(job: Job, root: Path) -> Facts | dict[str, Any] | Failure:
     runtime.use_threads(job.threads)
     from rlzoo.benchmarking import work
 
-    logger, handler = logging.getLogger("rlzoo"), logging.StreamHandler()
-    handler.setFormatter(logging.Formatter(f"{job.name}: %(message)s"))
-    # A check's warnings would come again from each of the runs.
-    logger.setLevel(logging.WARNING if job.run else logging.ERROR)
-    logger.handlers, logger.propagate = [handler], False
     try:
-        return work.train_and_score(job.run, root) if job.run else work.check(job.case)
+        with _warnings_only(job):
+            return work.train_and_score(job.run, root) if job.run else work.check(job.case)
     except (UsageError, RunError) as error:
         return Failure(str(error), is_mistake=isinstance(error, UsageError))
     except Exception as error:
         return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
+
+
+@contextlib.contextmanager
+def _warnings_only(job: Job) -> Iterator[None]:
+    """Each is shown with its run's name. Those of a check would come again from every run."""
+    logger, handler = logging.getLogger("rlzoo"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter(f"{job.name}: %(message)s"))
+    before = logger.level, logger.handlers, logger.propagate
+    logger.setLevel(logging.WARNING if job.run else logging.ERROR)
+    logger.handlers, logger.propagate = [handler], False
+    try:
+        yield
+    finally:
+        level, logger.handlers, logger.propagate = before
+        logger.setLevel(level)

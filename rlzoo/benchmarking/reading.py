@@ -142,7 +142,7 @@ class _Entry:
         named = {**chosen, "total_steps": self._values.get("total_steps")}
         for key in ("algorithm", "env", "total_steps"):
             if (value := named.get(key)) is not None:
-                where = self._holder(key).where(key, item=str(value))
+                where = self._holder(key).where(key, item=chosen.get(key, ""))
                 _bind(statements, f"train.{key} = {value!r}", where)
         for target, value in point.items():
             _bind(statements, f"{target} = {value}", self._holder("grid").where("grid", target))

@@ -59,13 +59,14 @@ class Table:
         raise UsageError(f"{self.where(key)}: {problem}")
 
     def where(self, *keys: str, item: str = "") -> str:
-        """tomllib keeps no positions, so each key is looked for in turn, and then `item`."""
+        """tomllib keeps no positions, so each key is looked for in turn, and then a list's `item`."""
         start = 0
         patterns = [
             rf"""^(?:[^#\n]*?[\[.,{{])??[ \t]*["']?({re.escape(key)})["']?[ \t]*[\].=]"""
             for key in (*self.keys, *keys)
         ]
-        for pattern in [*patterns, f"({re.escape(item)})"]:
+        patterns += [rf"""["']({re.escape(item)})["']"""] if item else []
+        for pattern in patterns:
             line_start = self.text.rfind("\n", 0, start) + 1
             if found := re.compile(pattern, re.MULTILINE).search(self.text, line_start):
                 start = found.start(1)
