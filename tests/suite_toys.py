@@ -51,7 +51,7 @@ class Walk(gymnasium.Env):
             (self.control / "die").unlink()
             os.kill(os.getpid(), signal.SIGKILL)
         if "dawdle" in orders:
-            time.sleep(0.2)
+            time.sleep(0.4)
         self.time += 1
         seen = self.np_random.uniform(-1, 1, 1).astype(np.float32)
         return seen, float(action[0] * seen[0]), False, self.time == 3, {}

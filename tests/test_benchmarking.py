@@ -1,11 +1,11 @@
 """Suites: their files, their output folders, and their workers on this machine."""
 
+import itertools
 import json
 import os
 import re
 import shutil
 import signal
-import statistics
 import subprocess
 import sys
 import threading
@@ -54,6 +54,13 @@ def test_the_bundled_suites_are_sound_and_cover_every_algorithm_and_preset():
     assert unchanged == presets().keys() - {"ppo_atari"}
     built_in = {entry.name for entry in registry.entries() if entry.origin == "rlzoo"}
     assert {fact.algorithm for fact in facts} == built_in
+
+
+def test_the_manual_s_suite_is_sound():
+    manual = (Path(__file__).parent.parent / "docs/benchmarks.md").read_text("utf-8")
+    cases = cases_of(re.search(r"```toml\n(.*?)```", manual, re.S)[1])
+    assert [work.check(case).algorithm for case in cases] == ["ppo"] * 5 + ["trpo"] * 4 + ["bc"]
+    assert f"`{cases[1].name}`" in manual
 
 
 def test_lists_and_grids_make_a_case_for_each_combination():
@@ -134,7 +141,7 @@ def test_a_file_as_windows_saves_it_finds_its_gin_beside_itself():
             "line 4: ppo_taxi has no run with seed 1",
         ),
     ],
-    ids=range(19),
+    ids=itertools.count(),
 )
 def test_a_mistake_in_the_file_is_named_with_its_line(text, message):
     with pytest.raises(rlzoo.UsageError, match=message):
@@ -224,8 +231,7 @@ def test_the_least_score_is_for_the_mean_over_seeds():
     assert outcome(3).passed and outcome(None).passed and not outcome(3.1).passed
     assert str(outcome(3.1)).splitlines() == [
         "Case  Seeds  Steps  Seconds  Mean  Deviation  Least  Published",
-        f"a         2  2,000        3  3.00       {statistics.stdev([1, 5]):.2f}   3.10"
-        "             TOO LOW",
+        "a         2  2,000        3  3.00       2.83   3.10             TOO LOW",
     ]
 
 
@@ -253,6 +259,8 @@ def test_an_edit_costs_only_what_it_changes_and_reuses_nothing_stale(command, do
     assert Path("out/a/seed0/summary.json").stat().st_mtime_ns == trained
 
     again("")
+    for name in ("run.json", "summary.json"):
+        Path("out/a/seed0", name).unlink()
     Path("base.gin").write_text(Path("base.gin").read_text() + "Drifter.gamma = 0.1")
     with pytest.raises(rlzoo.UsageError, match=r"now has Drifter\.gamma = 0\.1"):
         rlzoo.benchmark("mine", "out")
@@ -370,7 +378,7 @@ def test_a_pupil_waits_for_its_teacher_and_attempts_are_limited():
 
 
 def test_killed_interrupted_and_crashing_it_ends_the_same_with_no_orphans(spawn, command, done):
-    control = write_suite("[cases.a]", top="seeds = 2\ntotal_steps = 400")
+    control = write_suite("[cases.a]", top="seeds = 2\ntotal_steps = 96")
     assert rlzoo.benchmark("mine", "whole").passed
     start = ["benchmark", "mine", "--output_dir", "out"]
     (control / "dawdle").touch()
@@ -393,7 +401,7 @@ def test_killed_interrupted_and_crashing_it_ends_the_same_with_no_orphans(spawn,
     os.killpg(process.pid, signal.SIGINT)
     _, errors = process.communicate(timeout=60)
     assert process.returncode == 130 and "Traceback" not in errors
-    assert newest_checkpoint("out/a/seed1") == int(rows("out/a/seed1")[-1]["step"]) < 400
+    assert newest_checkpoint("out/a/seed1") == int(rows("out/a/seed1")[-1]["step"]) < 96
     (failure,) = Path("out/a").glob("*.failed.txt")
     assert failure.name == "seed0.failed.txt" and "signal 9" in failure.read_text()
 

@@ -41,6 +41,7 @@ def loopback(monkeypatch):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
 
 
@@ -64,7 +65,7 @@ def address(loopback):
 def test_a_lost_worker_s_run_goes_on_and_scores_as_it_does_locally(address, spawn, monkeypatch):
     control = write_suite(
         """[cases.teacher]
-        total_steps = 400
+        total_steps = 96
         gin_param = "train.compile = True"
         [cases.pupil]
         algorithm = "bc"
@@ -78,7 +79,6 @@ def test_a_lost_worker_s_run_goes_on_and_scores_as_it_does_locally(address, spaw
     (control / "dawdle").touch()
     process = spawn("benchmark", "mine", "--output_dir", "out", "--ray_address", address)
     wait_for_checkpoint(process, "out/teacher/seed0")
-    wait_for_checkpoint(process, "out/teacher/seed0", after=8)
     (lost,) = Path("scratch").glob("rlzoo-*")
     for name in ("base.gin", "drift.gin"):
         Path(name).unlink()

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import os
 import re
 import shutil
 import socket
@@ -17,7 +18,7 @@ from rlzoo.benchmarking.folders import SuiteRunFolder
 from rlzoo.benchmarking.jobs import Job, execute
 from rlzoo.benchmarking.mirroring import Disk, mirror
 from rlzoo.benchmarking.pool import Lost, Process
-from rlzoo.errors import UsageError
+from rlzoo.errors import RunError, UsageError
 from rlzoo.importing import import_module
 
 _SECONDS_TO_CONNECT = 4.0
@@ -40,6 +41,8 @@ def host_and_port(address: str) -> tuple[str, int]:
 @contextlib.contextmanager
 def connected(address: str, root: Path) -> Iterator[Callable[[int], Process]]:
     """Gives a function that starts a process there. Its runs' folders come back into `root`."""
+    # Or else a call that comes after the connection has ended would start a cluster here.
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     endpoint, ray = host_and_port(address), import_module("ray")
     if ray.is_initialized():
         raise UsageError("This process is already connected to Ray. Call ray.shutdown() first.")
@@ -51,6 +54,8 @@ def connected(address: str, root: Path) -> Iterator[Callable[[int], Process]]:
         raise UsageError(f"The Ray cluster at {address} cannot be reached: {error}") from None
     try:
         yield functools.partial(_RayProcess, ray, root)
+    except ConnectionError as error:
+        raise RunError(f"The Ray cluster at {address} was lost: {error}") from error
     finally:
         ray.shutdown()
 
@@ -83,7 +88,7 @@ class _RayProcess:
         self._ray, self._disk = ray, Disk(root)
         self._actor = ray.remote(_Scratch).options(num_cpus=threads, max_concurrency=2).remote()
         self._scratch: Any = _Calling(ray, self._actor)
-        self._has_files = False
+        self._is_training = self._is_interrupted = False
 
     def execute(self, job: Job) -> Any:
         try:
@@ -92,12 +97,11 @@ class _RayProcess:
             raise Lost(f"Its Ray worker was lost: {' '.join(str(error).split())}") from None
 
     def interrupt(self) -> None:
-        self.close()
+        self._is_interrupted = True
+        if not self._is_training:
+            self.close()
 
     def close(self) -> None:
-        if self._has_files:
-            self._has_files = False
-            self._ray.wait([self._actor.clear.remote()], timeout=1.0)
         self._ray.kill(self._actor)
 
     def _mirrored(self, job: Job, run: Run) -> Any:
@@ -105,14 +109,16 @@ class _RayProcess:
         with folder.locked():
             for sent in filter(None, [run.teacher, run]):
                 mirror(sent.name, disk, scratch, {})
-            copied, self._has_files = scratch.listing(run.name), True
-            answer = self._actor.execute.remote(job)
-            while not self._ray.wait([answer], timeout=_SECONDS_BETWEEN_COPIES)[0]:
+            copied, answer = scratch.listing(run.name), self._actor.execute.remote(job)
+            self._is_training, has_ended = True, False
+            while not has_ended and not self._is_interrupted:
+                has_ended = bool(self._ray.wait([answer], timeout=_SECONDS_BETWEEN_COPIES)[0])
                 with contextlib.suppress(FileNotFoundError):
                     mirror(run.name, scratch, disk, copied)
-            mirror(run.name, scratch, disk, copied)
             folder.point_at_demonstrations()
-        result = self._ray.get(answer)
+        # Only this thread may do it, and only now: the next copy would clear the caller's too.
         scratch.clear()
-        self._has_files = False
-        return result
+        self._is_training = False
+        if not has_ended:
+            raise Lost("It was interrupted.")
+        return self._ray.get(answer)

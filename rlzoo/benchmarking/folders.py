@@ -32,9 +32,10 @@ class SuiteRunFolder(RunFolder):
         held = {path.name for path in self.path.glob("*")} - {f"{self.settings.name}.partial"}
         if saved == wanted or not held:
             return
+        is_finished = self.summary.exists() or self.score.exists()
         if not isinstance(saved, list):
             problem = f"has no readable {self.settings.name}, so it is not known to be this suite's"
-        elif not self.summary.exists() and (self.failure.exists() or not self.manifest.exists()):
+        elif not is_finished and (self.failure.exists() or not self.manifest.exists()):
             return
         else:
             changes = [f"had {line}" for line in saved if line not in wanted]

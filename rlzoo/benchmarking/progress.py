@@ -47,4 +47,5 @@ class Progress:
             tqdm.write(line, file=sys.stderr)
 
     def close(self) -> None:
+        self._bar.set_postfix_str("", refresh=False)
         self._bar.close()

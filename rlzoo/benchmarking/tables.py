@@ -1,5 +1,7 @@
 """TOML tables whose values are checked as they are read, with errors that name the line."""
 
+import bisect
+import collections
 import dataclasses
 import re
 import tomllib
@@ -10,6 +12,8 @@ from typing import Any, NoReturn, Self
 from rlzoo.errors import UsageError, nearest
 
 MAX_CHARACTERS = 1_000_000
+# A comment, or else a word in either kind of quotes or in none, with what follows a key.
+_WORD = re.compile(r"""#.*|(?:"([^"]*)"|'([^']*)'|([\w-]+))\s*([.=]?)""")
 
 # A test of a value, and what it wants in words.
 Kind = tuple[Callable[[Any], bool], str]
@@ -17,11 +21,16 @@ Kind = tuple[Callable[[Any], bool], str]
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """`keys` lead from the top of the file to this table."""
+    """One table of a file.
+
+    Attributes:
+        lines: Those that a word is on, by the word and whether it is a key there.
+        keys: They lead from the top of the file to this table.
+    """
 
     values: dict[str, Any]
     path: Path
-    text: str
+    lines: dict[tuple[str, bool], list[int]]
     keys: tuple[str, ...] = ()
 
     @classmethod
@@ -31,7 +40,7 @@ class Table:
                 text = file.read(MAX_CHARACTERS + 1)
             if len(text) > MAX_CHARACTERS:
                 raise UsageError(f"{path} is over {MAX_CHARACTERS:,} characters.")
-            return cls(tomllib.loads(text), path, text)
+            return cls(tomllib.loads(text), path, _lines_of_words(text))
         except UnicodeDecodeError as error:
             raise UsageError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
         except OSError as error:
@@ -59,16 +68,21 @@ class Table:
         raise UsageError(f"{self.where(key)}: {problem}")
 
     def where(self, *keys: str, item: str = "") -> str:
-        """tomllib keeps no positions, so each key is looked for in turn, and then a list's `item`."""
-        start = 0
-        patterns = [
-            rf"""^(?:[^#\n]*?[\[.,{{])??[ \t]*["']?({re.escape(key)})["']?[ \t]*[\].=]"""
-            for key in (*self.keys, *keys)
-        ]
-        patterns += [rf"""["']({re.escape(item)})["']"""] if item else []
-        for pattern in patterns:
-            line_start = self.text.rfind("\n", 0, start) + 1
-            if found := re.compile(pattern, re.MULTILINE).search(self.text, line_start):
-                start = found.start(1)
-        line = self.text.count("\n", 0, start) + 1
+        """The line of a key, or of an item in its list. Each is the first after the one before."""
+        line = 1
+        for word in [*((key, True) for key in (*self.keys, *keys)), (item, False)]:
+            lines = self.lines.get(word, [])
+            if (index := bisect.bisect_left(lines, line)) < len(lines):
+                line = lines[index]
         return f"{self.path}, line {line}"
+
+
+def _lines_of_words(text: str) -> dict[tuple[str, bool], list[int]]:
+    """tomllib keeps no positions, so they are found here, near enough for a message."""
+    lines = collections.defaultdict(list)
+    for number, line in enumerate(text.split("\n"), 1):
+        is_header = line.lstrip().startswith("[")
+        for *forms, sign in _WORD.findall(line):
+            if word := "".join(forms):
+                lines[word, is_header or bool(sign)].append(number)
+    return lines
