@@ -1,6 +1,6 @@
 """Plays each side of some `maddpg_tag` runs against a random opponent, on mpe2's own simple_tag.
 
-python benchmarks/competition.py runs/scores/maddpg_tag_seed*
+python benchmarks/competition.py runs/multi_agent/maddpg_tag/seed?
 """
 
 import argparse

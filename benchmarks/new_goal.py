@@ -1,6 +1,6 @@
 """Scores some `model_learning_pucks` runs on stacking, and after replanning on making a row.
 
-python benchmarks/new_goal.py runs/scores/model_learning_pucks_seed*
+python benchmarks/new_goal.py runs/model_based/model_learning_pucks/seed?
 """
 
 import argparse
