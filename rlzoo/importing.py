@@ -21,6 +21,7 @@ _EXTRAS = {
     "pyarrow": "arrow",
     "onnx": "onnx",
     "tf2onnx": "onnx",
+    "ray": "ray",
 }
 
 
