@@ -18,9 +18,11 @@ import gymnasium
 import numpy as np
 
 import rlzoo
+from rlzoo.datasets.writing import write_episodes
 
 PENDULUM, CAR = "DEMONSTRATIONS = '{pendulum}'", "DEMONSTRATIONS = '{mountaincar}'"
 POPGYM = "train.env = 'popgym:popgym-RepeatPreviousEasy-v0'"
+NORMAL = ["PPO.normalize_observations = True", "PPO.normalize_rewards = True"]
 NO_MEMORY = ["PPO.memory = None", "PPO.previous_action = False"]
 MASKS, NO_MASKS = "train.wrappers = [@features.Watched]", "train.wrappers = [@features.Unmasked]"
 BLIND = "train.wrappers = [@RGBImgPartialObsWrapper, @ImgObsWrapper, @features.Blind]"
@@ -32,9 +34,11 @@ CASES = {
     "gail, off": ("gail_pendulum", [PENDULUM, "GAIL.strength = 0"]),
     "cloning": ("ppo_mountaincar_cloning", [CAR]),
     "cloning, off": ("ppo_mountaincar_cloning", [CAR, "PPO.cloning = None"]),
+    "cloning, off, normalised": ("ppo_mountaincar_cloning", [CAR, "PPO.cloning = None", *NORMAL]),
     "lock, curiosity": ("ppo_lock_curiosity", []),
     "lock, rnd": ("ppo_lock_rnd", []),
     "lock, off": ("ppo_lock", []),
+    "lock, off, longer": ("ppo_lock", ["train.total_steps = 200_000"]),
     "cue, lstm": ("ppo_memory", []),
     "cue, gru": ("ppo_memory", ["PPO.memory = @GRU()"]),
     "cue, off": ("ppo_memory", NO_MEMORY),
@@ -42,7 +46,6 @@ CASES = {
     "popgym, gru": ("ppo_memory", [POPGYM, "PPO.memory = @GRU()"]),
     "popgym, off": ("ppo_memory", [POPGYM, *NO_MEMORY]),
     "lamp, cnn": ("ppo_pixels", []),
-    "lamp, flat": ("ppo_pixels", ["PPO.image_encoder = None"]),
     "lamp, off": ("ppo_pixels", ["train.wrappers = [@features.Blind]"]),
     "minigrid, cnn": ("ppo_minigrid", []),
     "minigrid, off": ("ppo_minigrid", [BLIND]),
@@ -110,7 +113,6 @@ def record_mountaincar(path: Path, seed: int) -> None:
     """20 episodes of a rule that pushes the way that the car is moving."""
     env = gymnasium.make("MountainCar-v0")
     spaces = rlzoo.Spaces(env.observation_space, env.action_space)
-    from rlzoo.datasets.writing import write_episodes
 
     def episodes() -> Iterator[dict[str, Any]]:
         for episode in range(20):
