@@ -26,6 +26,8 @@ from rlzoo.benchmarking.outcome import Outcome
 from rlzoo.benchmarking.reading import read_suite
 from rlzoo.benchmarking.suites import bundled_suites
 from rlzoo.presets import presets
+from rlzoo.reporting.cases import gather
+from rlzoo.reporting.finding import find_runs
 
 
 @pytest.fixture
@@ -124,6 +126,7 @@ def test_a_file_as_windows_saves_it_finds_its_gin_beside_itself():
         ("[cases.ppo_cartpol]", r"line 1: .*'ppo_cartpole'"),
         ("[cases.a]\npreset = [\n'ppo_taxi',\n'ppo_tax']", r"line 4: .*'ppo_taxi'"),
         ("cases = { a = 3 }", "a must be a table"),
+        ("[cases._]", "a case's name is its folder's"),
         ("[cases.'../up']", "a case's name is its folder's"),
         ("preset = 'ppo_taxi'\n[cases.a]\n[cases.A]", "line 3: two cases would share"),
         ("[cases.ppo_taxi]\nseeds = [1, 1]", "line 2: seeds must be"),
@@ -180,6 +183,10 @@ def test_a_misspelling_in_any_case_refuses_the_suite_whole(command, done):
         adaptation_steps = 1
         [cases.untaught]
         preset = "bc_pendulum"
+        [cases.heir]
+        gin_param = "train.initial_weights = 'nobody'"
+        [cases.crowded]
+        gin_param = "Rollouts.workers = 99"
         """
     )
     status, output, errors = command("benchmark", "mine", "--output_dir", "out")
@@ -191,6 +198,8 @@ def test_a_misspelling_in_any_case_refuses_the_suite_whole(command, done):
         r"unused-SAC.tau=0.1: mine.toml, line 14: SAC.tau has no effect",
         r"adapting: .*no meta-learner",
         r"untaught: .*%DEMONSTRATIONS has no value",
+        r"heir: .*nobody is not a run",
+        r"crowded: .*each worker needs a copy",
     ]:
         assert re.search(f"(?m)^In {expected}", errors), (expected, errors)
 
@@ -266,6 +275,43 @@ def test_an_edit_costs_only_what_it_changes_and_reuses_nothing_stale(command, do
         rlzoo.benchmark("mine", "out")
 
 
+def test_scoring_again_loses_no_file_and_needs_no_timing(done):
+    def again(episodes):
+        write_suite(f"[cases.a]\nepisodes = {episodes}", top="seeds = 1")
+        return rlzoo.benchmark("mine", "out")
+
+    again(1)
+    run = Path("out/a/seed0")
+    (run / "timing.csv").rename(run / "notes.txt")
+    assert again(2).scores["a"][0]["steps"] == 12
+    shutil.rmtree(run / "checkpoints")
+    held = set(run.iterdir())
+    assert "cannot be scored again" in again(3).failures["a/seed0"]
+    assert again(2).passed and set(run.iterdir()) == held
+
+
+def test_a_report_reads_what_a_suite_writes(done):
+    write_suite(
+        """[cases.a]
+        [cases.elsewhere]
+        gin_param = "train.env_kwargs = {}"
+        [cases.pupil]
+        algorithm = "bc"
+        gin_param = ["BC.demonstrations = %DEMONSTRATIONS", "BC.iterations = 1", "BC.samples = 8"]
+        demonstrations = { case = "a", episodes = 1 }""",
+        top="seeds = 2",
+    )
+    outcome = rlzoo.benchmark("mine", "out")
+    runs, notices = find_runs([Path("out").absolute()])
+    cases = {case.name: case for case in gather(runs)[0]}
+    assert not notices and {name: case.scores() for name, case in cases.items()} == {
+        name: {score["seed"]: score["evaluation"]["mean_return"] for score in by_seed}
+        for name, by_seed in outcome.scores.items()
+    }
+    assert cases["a"].task == cases["pupil"].task != cases["elsewhere"].task
+    assert cases["pupil"].settings["BC.demonstrations"] == "'teacher_episodes'"
+
+
 def test_a_folder_that_no_suite_made_is_left_alone(done):
     write_suite("[cases.a]")
     Path("out/a/seed1").mkdir(parents=True)
@@ -305,6 +351,7 @@ def test_a_failure_stops_no_other_run_and_is_forgotten_once_mended(command, done
     Path("worse/unmakeable").unlink()
     write_suite(suite("control"), top="seeds = 1")
     assert rlzoo.benchmark("mine", "out").passed and not list(Path("out").glob("*/*.txt"))
+    assert "'bad'" in Path("out/raising/.seed0.old1/resolved.gin").read_text()
 
     # A run with demonstrations goes on in a folder that has moved.
     before = scores("out")

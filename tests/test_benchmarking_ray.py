@@ -94,9 +94,12 @@ def test_a_lost_worker_s_run_goes_on_and_scores_as_it_does_locally(address, spaw
     assert list(Path("scratch").glob("rlzoo-*")) == [lost]
 
 
-def test_an_unreachable_address_is_refused(loopback, spawn):
+@pytest.mark.parametrize("listens", [False, True])
+def test_an_unreachable_address_is_refused(listens, loopback, spawn):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
+        if listens:
+            reserved.listen()
         closed = f"127.0.0.1:{reserved.getsockname()[1]}"
         process = spawn("benchmark", "smoke", "--output_dir", "out", "--ray_address", closed)
         _, errors = process.communicate(timeout=60)

@@ -47,8 +47,7 @@ def connected(address: str, root: Path) -> Iterator[Callable[[int], Process]]:
     if ray.is_initialized():
         raise UsageError("This process is already connected to Ray. Call ray.shutdown() first.")
     try:
-        # Ray itself would go on trying for minutes.
-        socket.create_connection(endpoint, _SECONDS_TO_CONNECT).close()
+        _require_answer(endpoint, address.removeprefix("ray://"))
         ray.init(address, logging_level=logging.ERROR)
     except (OSError, RuntimeError, UnicodeError) as error:
         raise UsageError(f"The Ray cluster at {address} cannot be reached: {error}") from None
@@ -58,6 +57,21 @@ def connected(address: str, root: Path) -> Iterator[Callable[[int], Process]]:
         raise RunError(f"The Ray cluster at {address} was lost: {error}") from error
     finally:
         ray.shutdown()
+
+
+def _require_answer(endpoint: tuple[str, int], target: str) -> None:
+    """Ray would go on trying for minutes, at a closed port or at that of another service."""
+    socket.create_connection(endpoint, _SECONDS_TO_CONNECT).close()
+    if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+        return
+    grpc = import_module("grpc")
+    with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
+        ready = grpc.channel_ready_future(channel)
+        try:
+            ready.result(_SECONDS_TO_CONNECT)
+        except grpc.FutureTimeoutError:
+            ready.cancel()
+            raise ConnectionError("what listens on that port is not Ray") from None
 
 
 class _Scratch(Disk):

@@ -1,5 +1,6 @@
 """The folder of a suite's run: an ordinary one, with its settings, its score or its failure."""
 
+import itertools
 import json
 import re
 import shutil
@@ -8,11 +9,9 @@ from typing import Any
 
 from rlzoo.benchmarking.cases import Run
 from rlzoo.benchmarking.jobs import Facts, Failure
-from rlzoo.errors import UsageError
+from rlzoo.errors import RunError, UsageError
 from rlzoo.runs.files import replace_text, writing
-from rlzoo.runs.folder import RunFolder
-
-SCORE_FORMAT = 1
+from rlzoo.runs.folder import SCORE_FORMAT, RunFolder
 
 
 class SuiteRunFolder(RunFolder):
@@ -22,9 +21,7 @@ class SuiteRunFolder(RunFolder):
         super().__init__(root / run.name)
         self._run = run
         self.settings = self.path / "case.json"
-        self.score = self.path / "score.json"
         self.demonstrations = self.path / "teacher_episodes"
-        self.failure = self.path.with_name(f"{self.path.name}.failed.txt")
 
     def require_same_settings(self) -> None:
         """Refuses what another configuration left here, unless it failed or never began."""
@@ -47,19 +44,26 @@ class SuiteRunFolder(RunFolder):
         )
 
     def prepare(self) -> None:
-        """Makes the folder ready for a worker."""
+        """Makes the folder ready for a worker. What cannot be resumed is moved, and not lost."""
         wanted = self._run.case.settings()
         with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
+            if _read(self.settings) != wanted or not self.can_resume():
+                if self.summary.exists():
+                    raise RunError(
+                        "It is finished, but cannot be scored again without its run.json and "
+                        f"checkpoints. To train it anew, move {self.path} away."
+                    )
+                self._set_aside()
+                self.path.mkdir(parents=True, exist_ok=True)
+                replace_text(self.settings, json.dumps(wanted, indent=2) + "\n")
             self.score.unlink(missing_ok=True)
-        if _read(self.settings) != wanted:
-            self.clear()
-            replace_text(self.settings, json.dumps(wanted, indent=2) + "\n")
+            self.failure.unlink(missing_ok=True)
 
     def can_resume(self) -> bool:
         return self.manifest.exists() and any(self.checkpoints.glob("step_*.npz"))
 
     def clear(self) -> None:
+        """Removes what an attempt since `prepare` wrote before its first checkpoint."""
         with writing(self.path):
             # Without this it is no run, however little of the rest is gone.
             self.manifest.unlink(missing_ok=True)
@@ -96,7 +100,9 @@ class SuiteRunFolder(RunFolder):
         return score if score == saved and not self.failure.exists() else self._write_score(score)
 
     def note_score(self, suite: str, facts: Facts, evaluation: dict[str, Any]) -> dict[str, Any]:
-        case, (steps, seconds) = self._run.case, self.last_row()
+        case, summary = self._run.case, self.read_summary()
+        # A run that a callback has stopped has no summary.
+        steps, seconds = (summary["step"], summary["seconds"]) if summary else self.last_row()
         score = {
             "format": SCORE_FORMAT,
             **self._labels(suite, facts.algorithm),
@@ -115,6 +121,13 @@ class SuiteRunFolder(RunFolder):
         with writing(self.failure):
             self.failure.parent.mkdir(parents=True, exist_ok=True)
         replace_text(self.failure, f"{failure.details}{failure}\n")
+
+    def _set_aside(self) -> None:
+        """Under a hidden name, which reports pass over."""
+        if set(self.path.glob("*")) - {self.settings}:
+            names = (self.path.with_name(f".{self.path.name}.old{n}") for n in itertools.count(1))
+            with self.locked():
+                self.path.rename(next(name for name in names if not name.exists()))
 
     def _labels(self, suite: str, algorithm: str) -> dict[str, Any]:
         case = self._run.case

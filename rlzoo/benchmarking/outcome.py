@@ -60,6 +60,6 @@ class Outcome:
         ]
         return [
             str(len(scores)),
-            *(f"{statistics.median(s[key] for s in scores):,.0f}" for key in ("steps", "seconds")),
+            *(f"{statistics.fmean(s[key] for s in scores):,.0f}" for key in ("steps", "seconds")),
             *("" if number is None else f"{number:,.2f}" for number in numbers),
         ]

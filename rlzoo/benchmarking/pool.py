@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from rlzoo.benchmarking.cases import Case
 from rlzoo.benchmarking.jobs import Failure, Job
+from rlzoo.errors import RunError, UsageError
 
 # A process never frees the code that it compiled for a case, so it is replaced after so many.
 CASES_PER_PROCESS = 10
@@ -41,7 +42,14 @@ class _Worker:
         self._threads, self.cases = 0, set[Case]()
         self._lock, self._interrupted = threading.RLock(), False
 
-    def execute(self, job: Job) -> Any:
+    def execute(self, job: Job, prepare: Callable[[Job], None]) -> Any:
+        try:
+            prepare(job)
+            return self._attempted(job)
+        except (UsageError, RunError) as error:
+            return Failure(str(error))
+
+    def _attempted(self, job: Job) -> Any:
         for attempt in range(1, self._attempts + 1):
             try:
                 return self._process_for(job).execute(job)
@@ -106,8 +114,7 @@ class Pool:
             for worker in (worker for worker in self._workers[:width] if worker not in busy):
                 if job := self._next_job(worker, waiting):
                     waiting.remove(job)
-                    prepare(job)
-                    running[self._threads.submit(worker.execute, job)] = worker, job
+                    running[self._threads.submit(worker.execute, job, prepare)] = worker, job
                 elif width is None:
                     worker.release()
             watch([job for _, job in running.values()])

@@ -84,10 +84,10 @@ class _Entry:
 
     def __init__(self, top: Table, own: Table, seeds: int | None) -> None:
         self._top, self._own, self._name, self._where = top, own, own.keys[-1], own.where()
-        if not re.fullmatch(r"\w[\w.=+-]*", self._name) or len(self._name) > _LONGEST_NAME:
+        if not re.fullmatch(r"[^\W_][\w.=+-]*", self._name) or len(self._name) > _LONGEST_NAME:
             raise UsageError(
                 f"{self._where}: a case's name is its folder's, so it takes up to {_LONGEST_NAME} "
-                f"letters, digits and _.=+-, which {self._name!r:.120} is not."
+                f"letters, digits and, after the first, _.=+-, which {self._name!r:.120} is not."
             )
         self._values = collections.ChainMap(own.values, top.values)
         chosen = seeds or self._values.get("seeds", 3)

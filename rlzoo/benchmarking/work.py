@@ -15,6 +15,7 @@ from rlzoo.environments.making import env_name
 from rlzoo.errors import RunError, UsageError
 from rlzoo.recording import record
 from rlzoo.reopening import configured
+from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers import MetaSampler
 
 _MACRO = "DEMONSTRATIONS"
@@ -30,6 +31,9 @@ def check(case: Case) -> Facts:
             raise UsageError("No algorithm is given. Name one, or bind train.algorithm.")
         with experiment.world() as world, contextlib.closing(world.make_python_env()):
             algorithm = experiment.algorithm.with_spaces(world.spaces)
+            algorithm.sampler.open(world).close()
+        if experiment.initial_weights is not None:
+            RunFolder(experiment.initial_weights).require_run()
         # Gin has checked the names of these, and may call for them only in tracing.
         statements.bindings = [b for b in statements.bindings if b not in builder.delegated]
         builder.refuse_unused()

@@ -141,7 +141,7 @@ def _shortcomings(case: Case) -> Iterable[Notice]:
 
 
 def _tell_apart(cases: list[Case]) -> None:
-    for alike in grouped((case for case in cases if not case.entry), lambda c: c.task).values():
+    for alike in grouped(cases, lambda case: case.task).values():
         if "train.env_kwargs" in differing(alike):
             for case in alike:
                 arguments = case.settings.get("train.env_kwargs", "{}")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rlzoo.errors import UsageError, nearest
 from rlzoo.reporting.reading import Run, printable, read_run
+from rlzoo.runs.folder import FAILURE_SUFFIX, RunFolder
 
 # Any one of these makes a folder a run, so that losing another does not hide it.
 _SIGNS = ("run.json", "resolved.gin", "metrics.csv", "score.json")
-_FAILED = ".failed.txt"
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -46,7 +46,7 @@ def find_runs(folders: Sequence[Path]) -> tuple[list[Run], list[Notice]]:
             notices.append(Notice(printable(folder.name), "empty", "It holds no run."))
     runs = []
     for path in sorted(paths.values()):
-        name, failure = printable(path.relative_to(root).as_posix()), Path(f"{path}{_FAILED}")
+        name, failure = printable(path.relative_to(root).as_posix()), RunFolder(path).failure
         try:
             if failure.is_file():
                 notices.append(Notice(name, "failed", _last_line(failure)))
@@ -68,8 +68,8 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if _is_run(folder) or not os.access(folder, os.R_OK | os.X_OK):
         yield folder
     for path in sorted(folder.glob("[!.]*"), key=lambda path: (os.path.islink(path), path)):
-        if path.name.endswith(_FAILED):
-            yield path.with_name(path.name.removesuffix(_FAILED))
+        if path.name.endswith(FAILURE_SUFFIX):
+            yield path.with_name(path.name.removesuffix(FAILURE_SUFFIX))
         elif os.path.isdir(path) and path.resolve() not in seen:
             is_checkpoints = path.name == "checkpoints" and _is_run(folder)
             yield from () if is_checkpoints else _walk(path, seen)

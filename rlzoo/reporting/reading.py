@@ -6,6 +6,7 @@ import csv
 import dataclasses
 import json
 import math
+import re
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,12 +16,11 @@ import numpy as np
 
 from rlzoo.configuration.parsing import Macro, Reference, Statements
 from rlzoo.errors import UsageError
-from rlzoo.runs.folder import RunFolder
+from rlzoo.runs.folder import SCORE_FORMAT, RunFolder
 
 RETURNS = {"evaluation": "eval/return", "training": "episode/return"}
 AXES = ("steps", "seconds")
 _SCORES = ("eval/", "episode/return")
-_SCORE_FORMAT = 1
 _LARGEST = 1e100  # Its square is still a float.
 
 Row = dict[str, float]
@@ -97,13 +97,16 @@ def read_run(path: Path, name: str) -> Run:
         if (points := [(row["step"], time, row[column]) for row, time in timed if column in row])
     }
     run = Run(path, name, seed, settings, curves, finished, steps, seconds, *_last_logged(rows))
-    return _scored(run, path / "score.json") if (path / "score.json").exists() else run
+    return _scored(run, folder.score) if folder.score.exists() else run
 
 
 def _read_settings(path: Path) -> tuple[int, dict[str, str]]:
     statements = Statements()
     statements.add_file(path)
     settings = {str(binding): printable(_gin(binding.value)) for binding in statements.bindings}
+    # What lies in the run's own folder is the same setting for every seed, wherever that was.
+    own = re.compile(rf"(?<=^['\"]).*/{re.escape(path.parent.name)}/")
+    settings = {name: own.sub("", value) for name, value in settings.items()}
     seed = settings.pop("train.seed", "")
     if not (seed.isdecimal() and {"train.algorithm", "train.env"} <= settings.keys()):
         raise UsageError(f"{path} lacks the run's algorithm, environment or seed.")
@@ -179,8 +182,8 @@ def _means(rows: list[Row], prefix: str) -> Row:
 
 def _scored(run: Run, path: Path) -> Run:
     with _json(path) as score:
-        if score["format"] != _SCORE_FORMAT:
-            raise ValueError(f"it has format {score['format']}, not {_SCORE_FORMAT}")
+        if score["format"] != SCORE_FORMAT:
+            raise ValueError(f"it has format {score['format']}, not {SCORE_FORMAT}")
         if _number(score["steps"]) < run.steps:
             return run  # It has trained on since, so the score is of another policy.
         evaluation, published = score["evaluation"], score["published"]

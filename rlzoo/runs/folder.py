@@ -16,6 +16,9 @@ from rlzoo.errors import UsageError
 from rlzoo.runs.files import replace_text
 
 FORMAT_VERSION = 1
+# A suite adds a score to a run's folder, or a note of its failure beside it.
+SCORE_FORMAT = 1
+FAILURE_SUFFIX = ".failed.txt"
 
 
 class RunFolder:
@@ -30,6 +33,8 @@ class RunFolder:
         self.timing = self.path / "timing.csv"
         self.summary = self.path / "summary.json"
         self.checkpoints = self.path / "checkpoints"
+        self.score = self.path / "score.json"
+        self.failure = Path(f"{self.path}{FAILURE_SUFFIX}")
 
     def require_run(self) -> None:
         if not self.manifest.is_file():
@@ -97,7 +102,8 @@ class RunFolder:
         """None unless the run is finished. A damaged summary is written again by resuming."""
         try:
             summary = json.loads(self.summary.read_bytes())
-            return {"step": int(summary["step"]), "metrics": dict(summary["metrics"])}
+            kinds = {"step": int, "seconds": float, "metrics": dict}
+            return {key: kind(summary[key]) for key, kind in kinds.items()}
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
