@@ -122,7 +122,7 @@ def test_gin_bindings_reach_workers():
         "Sized.size = %SIZE\n"
         "Sized.extra = @big/doubled()\n"
         "big/doubled.value = 50\n"
-        "bonus.amount = 9\n"
+        "tip.amount = 9\n"
         "inner/Paying.factor = 10\n"
         "TimeLimit.max_episode_steps = 2\n"
         "Rollouts.num_envs = 2\n"

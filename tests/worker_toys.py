@@ -45,7 +45,7 @@ def doubled(value=0):
 
 
 @gin.configurable
-def bonus(amount=0):
+def tip(amount=0):
     return amount
 
 
@@ -58,7 +58,7 @@ class Sized(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         # Only the copies that train call it.
-        self.bonus = bonus() if seed else 0
+        self.bonus = tip() if seed else 0
         return [0], {}
 
     def step(self, action):
