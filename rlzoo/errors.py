@@ -1,6 +1,7 @@
 """Errors whose cause is known, so that they are shown as a message and not as a traceback."""
 
 import difflib
+import signal
 from collections.abc import Iterable
 
 
@@ -10,6 +11,13 @@ class UsageError(ValueError):
 
 class RunError(RuntimeError):
     """A run could not go on, for a known reason. The command line exits with status 1."""
+
+
+def ending(status: int) -> str:
+    """How a process ended, to follow its name. `status` is as `subprocess` gives it."""
+    if status < 0:
+        return f"died of signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Starting TensorFlow: quietly, and with a known number of threads."""
+"""The state of the whole process: where its output goes, and TensorFlow's start and threads."""
 
 import contextlib
 import ctypes
@@ -51,6 +51,25 @@ def silenced() -> Iterator[None]:
     finally:
         root.removeHandler(handler)
         absl.setLevel(level)
+
+
+@contextlib.contextmanager
+def logging_to(handler: logging.Handler, name: str, level: int) -> Iterator[None]:
+    """Sends a logger's records, from a level up, to one handler and nowhere else."""
+    logger = logging.getLogger(name)
+    before = logger.handlers, logger.propagate, logger.level
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate, level = before
+        logger.setLevel(level)
+
+
+def is_quiet() -> bool:
+    """Whether the user has silenced progress, by setting the `rlzoo` logger above INFO."""
+    return logging.getLogger("rlzoo").level > logging.INFO
 
 
 def import_tensorflow() -> None:

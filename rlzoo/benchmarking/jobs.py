@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -68,16 +67,8 @@ def execute(job: Job, root: Path) -> Facts | dict[str, Any] | Failure:
         return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
 
 
-@contextlib.contextmanager
-def _warnings_only(job: Job) -> Iterator[None]:
+def _warnings_only(job: Job) -> contextlib.AbstractContextManager[None]:
     """Each is shown with its run's name. Those of a check would come again from every run."""
-    logger, handler = logging.getLogger("rlzoo"), logging.StreamHandler()
+    handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter(f"{job.name}: %(message)s"))
-    before = logger.level, logger.handlers, logger.propagate
-    logger.setLevel(logging.WARNING if job.run else logging.ERROR)
-    logger.handlers, logger.propagate = [handler], False
-    try:
-        yield
-    finally:
-        level, logger.handlers, logger.propagate = before
-        logger.setLevel(level)
+    return runtime.logging_to(handler, "rlzoo", logging.WARNING if job.run else logging.ERROR)

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 from rlzoo.benchmarking.jobs import Job, execute
 from rlzoo.benchmarking.pool import Lost
+from rlzoo.errors import ending
 
 
 class LocalProcess:
@@ -37,10 +38,7 @@ class LocalProcess:
             return pickle.load(self._answers)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             status = self._process.wait()
-        how = (
-            f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
-        )
-        raise Lost(f"Its process ended with {how}.")
+        raise Lost(f"Its process {ending(status)}.")
 
     def interrupt(self) -> None:
         self._process.terminate()

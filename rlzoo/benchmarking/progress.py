@@ -1,11 +1,12 @@
 """Showing how a suite is doing: a line for each run that ends, and those that are under way."""
 
-import logging
 import sys
 import time
 from collections.abc import Mapping
 
 from tqdm import tqdm
+
+from rlzoo import runtime
 
 _SECONDS_BETWEEN_LINES = 30.0
 _MOST_SHOWN = 4
@@ -15,7 +16,7 @@ class Progress:
     """Writes to standard error, unless the `rlzoo` logger is set above INFO."""
 
     def __init__(self, done: int, total: int) -> None:
-        self._quiet = logging.getLogger("rlzoo").level > logging.INFO
+        self._quiet = runtime.is_quiet()
         self._done, self._total, self._printed = done, total, time.monotonic()
         self._bar = tqdm(
             initial=done,

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from rlzoo.benchmarking import cluster
 from rlzoo.benchmarking.cases import Case, Run
 from rlzoo.benchmarking.folders import SuiteRunFolder
@@ -22,6 +20,7 @@ from rlzoo.benchmarking.pool import Pool
 from rlzoo.benchmarking.progress import Progress
 from rlzoo.benchmarking.reading import read_suite
 from rlzoo.errors import UsageError
+from rlzoo.runs.files import locking
 
 MAX_JOBS = 512
 _ATTEMPTS_ON_RAY = 4
@@ -122,20 +121,9 @@ def _performed(
     return results
 
 
-@contextlib.contextmanager
-def _locked(root: Path) -> Iterator[None]:
-    lock = filelock.FileLock(root / ".benchmark.lock", timeout=0)
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise UsageError(f"Another benchmark is running in {root}.") from None
-    except OSError as error:
-        raise UsageError(f"{root} cannot be used as --output_dir: {error.strerror}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def _locked(root: Path) -> contextlib.AbstractContextManager[None]:
+    rival = "Another benchmark is running"
+    return locking(root / ".benchmark.lock", role="--output_dir", rival=rival)
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from rlzoo.errors import UsageError, nearest
+from rlzoo.runs.files import read_text
 
 MAX_CHARACTERS = 1_000_000
 # A comment, or else a word in either kind of quotes or in none, with what follows a key.
@@ -35,16 +36,11 @@ class Table:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        text = read_text(path, MAX_CHARACTERS + 1)
+        if len(text) > MAX_CHARACTERS:
+            raise UsageError(f"{path} is over {MAX_CHARACTERS:,} characters.")
         try:
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_CHARACTERS + 1)
-            if len(text) > MAX_CHARACTERS:
-                raise UsageError(f"{path} is over {MAX_CHARACTERS:,} characters.")
             return cls(tomllib.loads(text), path, _lines_of_words(text))
-        except UnicodeDecodeError as error:
-            raise UsageError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
-        except OSError as error:
-            raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise UsageError(f"{path} is not valid TOML: {error}.") from None
 

@@ -11,6 +11,7 @@ from gin import config_parser
 
 from rlzoo.errors import UsageError, nearest
 from rlzoo.presets import presets
+from rlzoo.runs.files import read_text
 
 MAX_CHARACTERS = 1_000_000
 MAX_INCLUDE_DEPTH = 50
@@ -73,13 +74,7 @@ class Statements:
             raise UsageError(f"These files include each other in a cycle: {chain}")
         if len(includers) > MAX_INCLUDE_DEPTH:
             raise UsageError(f"Includes are nested more than {MAX_INCLUDE_DEPTH} deep.")
-        try:
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_CHARACTERS + 1)
-        except UnicodeDecodeError as error:
-            raise UsageError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
-        except OSError as error:
-            raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+        text = read_text(path, MAX_CHARACTERS + 1)
         self.text += f"# From {path.name!r}\n"
         self._add(text, str(path), (*includers, path))
 

@@ -1,16 +1,15 @@
 """ONNX, through tf2onnx."""
 
-import contextlib
 import logging
 import logging.handlers
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rlzoo import runtime
 from rlzoo.exporting.graphs import Graph, nodes, refusal
 from rlzoo.importing import import_module
 
@@ -24,7 +23,8 @@ def write(graph: Graph, path: Path) -> None:
     names = dict(zip([*inputs, *outputs], [*graph.inputs, *graph.outputs], strict=True))
     handlers: dict[str, Any] = {"Erfc": (_erfc, []), **dict.fromkeys(_RESIZES, (_resize, []))}
     # tf2onnx goes on past a node that it cannot convert, and says so only in its log.
-    with _logged_errors("tf2onnx") as errors:
+    log = logging.handlers.BufferingHandler(sys.maxsize)
+    with runtime.logging_to(log, "tf2onnx", logging.ERROR):
         model, _ = tf2onnx.convert.from_graph_def(
             definition,
             "policy",
@@ -34,6 +34,7 @@ def write(graph: Graph, path: Path) -> None:
             custom_op_handlers=handlers,
             tensors_to_rename=names,
         )
+    errors: list[Any] = log.buffer
     if errors:
         mentioned = {str(argument) for error in errors for argument in error.args}
         failed = [node.op for node in nodes(definition) if node.name in mentioned]
@@ -62,17 +63,3 @@ def _resize(graph: Any, node: Any, name: str, _: Any) -> None:
     graph.set_shape(image, [-1] * 4)
     Resize.version_11(graph, node)
     graph.set_shape(image, shape)
-
-
-@contextlib.contextmanager
-def _logged_errors(name: str) -> Iterator[list[Any]]:
-    """The errors that a logger is told of. None of its records goes anywhere else."""
-    logger, handler = logging.getLogger(name), logging.handlers.BufferingHandler(sys.maxsize)
-    before = logger.handlers, logger.propagate, logger.level
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.ERROR)
-    try:
-        yield handler.buffer
-    finally:
-        logger.handlers, logger.propagate, level = before
-        logger.setLevel(level)

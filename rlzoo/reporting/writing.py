@@ -13,6 +13,7 @@ import jinja2
 import numpy as np
 from tqdm import tqdm
 
+from rlzoo import runtime
 from rlzoo.errors import UsageError
 from rlzoo.reporting import tables
 from rlzoo.reporting.cases import Case, gather, grouped
@@ -64,9 +65,8 @@ def report(*dirs: str | os.PathLike[str]) -> Path:
     files = {f"{name}.csv": table.csv().encode() for name, table in sheets.items() if table.rows}
     files["scores.md"] = tables.scores_markdown(cases, notices).encode()
     figures = []
-    is_quiet = logging.getLogger("rlzoo").level > logging.INFO
     drawn = _draw(cases, bands, comparisons)
-    progress = tqdm(drawn, unit=" figures", leave=False, disable=is_quiet or None)
+    progress = tqdm(drawn, unit=" figures", leave=False, disable=runtime.is_quiet() or None)
     for section, task, name, picture in progress:
         stem = _stem(f"{name} {task}", files)
         files |= {f"{stem}.{extension}": data for extension, data in picture.files.items()}

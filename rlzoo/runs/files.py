@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk leaves the old contents whole."""
+"""Files, with a message for each failure. A crash or a full disk leaves old contents whole."""
 
 import contextlib
 import os
@@ -6,7 +6,37 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from rlzoo.errors import RunError
+import filelock
+
+from rlzoo.errors import RunError, UsageError
+
+
+def read_text(path: Path, most: int) -> str:
+    """The first `most` characters of a file that a user wrote."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(most)
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def locking(path: Path, *, role: str, rival: str) -> Iterator[None]:
+    """Makes the folder of a lock file and holds the lock. `role` and `rival` word the refusals."""
+    folder, lock = path.parent, filelock.FileLock(path, timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(f"{rival} in {folder}.") from None
+    except OSError as error:
+        raise UsageError(f"{folder} cannot be used as {role}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextlib.contextmanager

@@ -5,15 +5,12 @@ import json
 import os
 import platform
 import subprocess
-from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from rlzoo.errors import UsageError
-from rlzoo.runs.files import replace_text
+from rlzoo.runs.files import locking, replace_text
 
 FORMAT_VERSION = 1
 # A suite adds a score to a run's folder, or a note of its failure beside it.
@@ -64,23 +61,10 @@ class RunFolder:
             if path.exists():
                 raise UsageError(f"{path} is in the way of a new run. Choose another --run_dir.")
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> contextlib.AbstractContextManager[None]:
         """Makes the folder if need be, and keeps other processes from writing to it."""
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise UsageError(f"Another process is training in {self.path}.") from None
-        except OSError as error:
-            raise UsageError(
-                f"{self.path} cannot be used as a run folder: {error.strerror}."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
+        rival = "Another process is training"
+        return locking(self.path / ".lock", role="a run folder", rival=rival)
 
     def create(self, given: str, resolved: str) -> None:
         self.require_no_run()

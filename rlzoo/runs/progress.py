@@ -1,11 +1,12 @@
 """Showing how a run is doing: a bar on a terminal, and plain lines anywhere else."""
 
-import logging
 import sys
 import time
 from collections.abc import Mapping
 
 from tqdm import tqdm
+
+from rlzoo import runtime
 
 _SECONDS_BETWEEN_LINES = 10.0
 _SHOWN = {"episode/return": "return", "eval/return": "evaluation"}
@@ -15,7 +16,7 @@ class Progress:
     """Writes to standard error, unless the `rlzoo` logger is set above INFO."""
 
     def __init__(self, step: int, total_steps: int) -> None:
-        self._quiet = logging.getLogger("rlzoo").level > logging.INFO
+        self._quiet = runtime.is_quiet()
         self._first_step, self._total_steps = step, total_steps
         self._started = self._printed = time.monotonic()
         self._latest: dict[str, float] = {}

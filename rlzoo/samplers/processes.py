@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from rlzoo.errors import RunError, UsageError
+from rlzoo.errors import RunError, UsageError, ending
 
 # A fork would copy TensorFlow's locks, and multiprocessing's spawn runs the main script again.
 _PROGRAM = """import sys
@@ -103,9 +103,7 @@ class Worker:
     def _death(self) -> RunError:
         if (status := self._wait()) is None:
             return RunError(f"{self._name} closed its connection.")
-        if status < 0:
-            return RunError(f"{self._name} died of signal {-status} ({signal.strsignal(-status)}).")
-        return RunError(f"{self._name} exited with status {status}.")
+        return RunError(f"{self._name} {ending(status)}.")
 
     def _wait(self) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):
