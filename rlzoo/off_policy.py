@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete, Space
 
 from rlzoo.algorithm import Algorithm
 from rlzoo.buffers import Buffer, OnPolicy, Replay
-from rlzoo.component import setting
+from rlzoo.component import fixed, setting
 from rlzoo.errors import UsageError
 from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec, transition_spec
 from rlzoo.maths.annealing import Annealed
@@ -18,6 +18,7 @@ from rlzoo.maths.distributions import masked
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import Features
+from rlzoo.networks.encoders import EncoderChoice
 from rlzoo.samplers import Rollouts, Sampler
 from rlzoo.schedule import Collect, Phase, Steps, Update
 from rlzoo.spaces import Spaces, choices, is_bounded, structure
@@ -40,10 +41,11 @@ class OffPolicy(Algorithm):
     )
     warmup_steps: int = setting(1_000, "Steps of uniform actions before learning.", at_least=0)
     normalize_observations: bool = setting(False, "Standardise Boxes by running moments.")
+    image_encoder: EncoderChoice = fixed(None)  # A setting where the subclass trains encoders.
 
     @property
     def features(self) -> Features:
-        return Features(self.spaces.observation, self.normalize_observations)
+        return Features(self.spaces.observation, self.normalize_observations, self.image_encoder)
 
     @property
     def keeps_moments(self) -> bool:
@@ -132,9 +134,8 @@ class UniformPolicy:
             if isinstance(part, Box):
                 return 2.0 * noise - 1.0
             if isinstance(part, Discrete):
-                return tf.argmax(
-                    masked(noise, self.allowed(observation)), axis=-1, output_type=tf.int32
-                )
+                scores = masked(noise, self.allowed(observation))
+                return tf.argmax(scores, axis=-1, output_type=tf.int32)
             return tf.cast(noise * choices(part)[0].ravel().astype(np.float32), tf.int32)
 
         return tf.nest.map_structure(action, structure(self.space), noise), carry, {}

@@ -81,10 +81,8 @@ class StochasticActor(Algorithm):
 
     def perceive(self, state: Tree, steps: Feed) -> Feed:
         """What `replay` reads of steps [time, env, ...]."""
-        observation, normalizer = (
-            steps["observation"],
-            self.features.normalizer(state["observations"]),
-        )
+        observation = steps["observation"]
+        normalizer = self.features.normalizer(state["observations"])
         seen: Feed = {key: steps[key] for key in ("action", "carry", "first") if key in steps}
         if (allowed := self.allowed(observation)) is not None:
             seen["allowed"] = allowed

@@ -35,12 +35,8 @@ class Trainer:
         self._phases = phases
         self.position = Position(0, 0, [0] * len(self._phases), [0] * len(self._phases))
         assembly = Assembly(algorithm, self._phases, world)
-        self._slots, self._collectors, self._stages = (
-            assembly.slots,
-            assembly.collectors,
-            assembly.stages,
-        )
-        self.backends = assembly.backends
+        self._slots, self._collectors = assembly.slots, assembly.collectors
+        self._stages, self.backends = assembly.stages, assembly.backends
         self.state, self.processor_states = assembly.state, assembly.processor_states
         self._loaded = assembly.loaded
 

@@ -12,7 +12,7 @@ from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.distributions import choose, masked
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import MLP, Features, Network
+from rlzoo.networks import MLP, Network
 from rlzoo.networks.encoders import EncoderChoice, encoder_setting
 from rlzoo.off_policy import OffPolicy, bootstrapped
 from rlzoo.registry import register
@@ -49,18 +49,13 @@ class DQN(OffPolicy):
     def actions(self) -> int:
         return int(choices(self.spaces.action)[0])
 
-    @property
-    def features(self) -> Features:
-        return dataclasses.replace(super().features, encoder=self.image_encoder)
-
     def q(self, params: Tree, features: Tree) -> tf.Tensor:
         """The value of every action, as [batch, actions]."""
         features = self.features.embed(params["encoders"], features)
         q = self.network.apply(params["actions"], features)
         if self.dueling:
-            q += self.network.apply(params["value"], features) - tf.reduce_mean(
-                q, -1, keepdims=True
-            )
+            value = self.network.apply(params["value"], features)
+            q += value - tf.reduce_mean(q, -1, keepdims=True)
         return q
 
     def init(self, key: tf.Tensor) -> Tree:
@@ -95,11 +90,8 @@ class DQN(OffPolicy):
     ) -> tuple[Tree, Tree, Feed]:
         features = self.features(observation, params["normalizer"])
         q = self.network.apply(params["actions"], self.features.embed(params["encoders"], features))
-        return (
-            self.epsilon_greedy(q, params["epsilon"], noise, self.allowed(observation)),
-            carry,
-            {},
-        )
+        action = self.epsilon_greedy(q, params["epsilon"], noise, self.allowed(observation))
+        return action, carry, {}
 
     def epsilon_greedy(
         self, scores: tf.Tensor, epsilon: Tree, noise: Tree, allowed: tf.Tensor | None = None

@@ -70,13 +70,12 @@ class IPPO(PPO, MultiAgent):
             inputs = self.value_inputs()[index]
             params["policy"].append(actor.init(policy_key, self.heads[index], features.size))
             params["value"].append(critic.init(value_key, self.value_network, inputs, 1))
+        agents = self.team.agent_shape
         return {
             "params": params,
             "adam": gradients.init_adam(params),
             "observations": self.features.init(),
-            "returns": statistics.init_moments(self.team.agent_shape)
-            if self.normalize_values
-            else (),
+            "returns": statistics.init_moments(agents) if self.normalize_values else (),
         }
 
     def noise_spec(self) -> Tree:
@@ -170,9 +169,8 @@ class IPPO(PPO, MultiAgent):
         return trees.swap_axes(trees.swap_axes(outputs) / scale + mean)
 
     def critic_values(self, state: Tree, observation: Tree, action: Tree) -> tf.Tensor:
-        return trees.swap_axes(
-            self.expected_returns(state, observation, self.team.alive(observation))
-        )
+        alive = self.team.alive(observation)
+        return trees.swap_axes(self.expected_returns(state, observation, alive))
 
     def feed_from(self, state: Tree, steps: Feed) -> tuple[Tree, Feed]:
         features = self.encode(state, steps["observation"])

@@ -74,6 +74,7 @@ class MADDPG(OffPolicy, MultiAgent):
             outputs, inputs = self.heads[index].size, self.action_columns[-1]
             actors.append(actor.init(actor_key, self.actor_network, features.size, outputs))
             critics.append([critic.init(k, self.critic_network, inputs, 1) for k in critic_keys])
+        agents = self.team.agent_shape
         return {
             "actors": actors,
             "critics": critics,
@@ -81,9 +82,7 @@ class MADDPG(OffPolicy, MultiAgent):
             "actor_adam": gradients.init_adam(actors),
             "critic_adam": gradients.init_adam(critics),
             "observations": self.features.init(),
-            "rewards": statistics.init_moments(self.team.agent_shape)
-            if self.normalizes("reward")
-            else (),
+            "rewards": statistics.init_moments(agents) if self.normalizes("reward") else (),
         }
 
     def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:

@@ -96,17 +96,15 @@ class ModelLearning(DQN):
         collect, *updates = learning.stages
         assert isinstance(collect, Collect)
         teaching = [dataclasses.replace(collect, policy=_Teacher(self)), *updates]
+        refinements = self.refinement_updates
+        refining = [on_data("refine_prior", refinements)] if refinements else []
         return [
             warmup,
             Phase(teaching, until=Share(self.teacher_share)),
             Phase([Collect(self.sampler, self.dataset, _Teacher(self, self.data_epsilon))]),
             on_data("start_abstraction"),
             on_data("optimize_policy", self.encoder_updates),
-            *(
-                [on_data("refine_prior", self.refinement_updates)]
-                if self.refinement_updates
-                else []
-            ),
+            *refining,
             on_data("make_plan"),
         ]
 
@@ -131,12 +129,8 @@ class ModelLearning(DQN):
         labels = holdout.split(feed, self.holdout)[0].moments(values)
         # A run that is given more steps comes here again, with the weights of its last refinement.
         prior = {**state["prior"], "weight_logits": tf.zeros([self.states])}
-        return {
-            **state,
-            "labels": labels,
-            "prior": prior,
-            "prior_adam": gradients.init_adam(prior),
-        }, {}
+        adam = gradients.init_adam(prior)
+        return {**state, "labels": labels, "prior": prior, "prior_adam": adam}, {}
 
     def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         """One step each of the encoder and of the prior, whose states stay equally likely."""

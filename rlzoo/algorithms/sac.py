@@ -14,7 +14,7 @@ from rlzoo.maths.annealing import anneal
 from rlzoo.maths.distributions import Categorical, SquashedGaussian, masked
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import MLP, Critics, Features, Network
+from rlzoo.networks import MLP, Critics, Network
 from rlzoo.networks.encoders import EncoderChoice, encoder_setting
 from rlzoo.off_policy import OffPolicy, bootstrapped
 from rlzoo.registry import register
@@ -44,10 +44,6 @@ class SAC(OffPolicy):
     @property
     def q(self) -> Critics:
         return Critics(self.critic_network, self.spaces.action, self.critics)
-
-    @property
-    def features(self) -> Features:
-        return dataclasses.replace(super().features, encoder=self.image_encoder)
 
     def entropy_target(self, allowed: tf.Tensor | None = None) -> Any:
         (size,), target = self.noise_spec().shape, self.target_entropy
@@ -133,43 +129,33 @@ class SAC(OffPolicy):
             lambda actor: self.actor_loss(actor, critics["networks"], x, noise, allowed), actor
         )
         actor, actor_adam = gradients.adam(actor, gradient, state["actor_adam"], rate)
-        return {
-            **state,
+        learnt = {
             "actor": actor,
             "critics": critics,
             "target_critics": gradients.polyak(target, critics, self.tau),
             "actor_adam": actor_adam,
             "critic_adam": critic_adam,
-        }, {**critic_outputs, **actor_outputs}
+        }
+        return {**state, **learnt}, {**critic_outputs, **actor_outputs}
 
     def soft_values(
-        self,
-        actor: Tree,
-        critics: Tree,
-        features: tf.Tensor,
-        noise: tf.Tensor,
-        allowed: Tree = None,
+        self, actor: Tree, critics: Tree, x: tf.Tensor, noise: tf.Tensor, allowed: Tree = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """E[min Q - temperature * log pi], and the entropy: by one sample, or by an exact sum."""
-        policy = self.policy(actor["network"], features, allowed)
+        policy = self.policy(actor["network"], x, allowed)
         if isinstance(policy, Categorical):
-            q = tf.reduce_min(self.q.outputs(critics, features), axis=0)
+            q = tf.reduce_min(self.q.outputs(critics, x), axis=0)
             value, entropy = tf.reduce_sum(tf.exp(policy.log_probs()) * q, -1), policy.entropy()
         else:
-            value = tf.reduce_min(self.q(critics, features, policy.sample(noise)), axis=0)
+            value = tf.reduce_min(self.q(critics, x, policy.sample(noise)), axis=0)
             entropy = -policy.sample_log_prob(noise)
         return value + self.current_temperature(actor) * entropy, entropy
 
     def actor_loss(
-        self,
-        actor: Tree,
-        critics: Tree,
-        features: tf.Tensor,
-        noise: tf.Tensor,
-        allowed: Tree = None,
+        self, actor: Tree, critics: Tree, x: tf.Tensor, noise: tf.Tensor, allowed: Tree = None
     ) -> tuple[tf.Tensor, Feed]:
         """The policy's loss plus the temperature's. No gradient passes from one to the other."""
-        soft_values = self.soft_values(actor, critics, features, noise, allowed)
+        soft_values = self.soft_values(actor, critics, x, noise, allowed)
         values, entropy = map(tf.reduce_mean, soft_values)
         excess = tf.stop_gradient(entropy - self.entropy_target(allowed))
         loss = -values + actor.get("log_temperature", 0.0) * excess

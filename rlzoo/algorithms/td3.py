@@ -92,12 +92,9 @@ class TD3(OffPolicy):
         delayed = {name: state[name] for name in ("actor", "actor_adam", "targets")}
 
         def move_actor_and_targets() -> Tree:
-            def loss(actor: Tree) -> tuple[tf.Tensor, Tree]:
-                return -tf.reduce_mean(
-                    self.q(critics[:1], features, self.policy(actor, features))
-                ), ()
-
-            gradient, _ = gradients.gradient(loss, state["actor"])
+            gradient, _ = gradients.gradient(
+                lambda actor: self.actor_loss(actor, critics, features), state["actor"]
+            )
             actor, adam = gradients.adam(state["actor"], gradient, state["actor_adam"], rate)
             online = {"actor": actor, "critics": critics}
             targets = gradients.polyak(state["targets"], online, self.tau)
@@ -106,6 +103,10 @@ class TD3(OffPolicy):
         is_due = critic_adam["count"] % self.policy_delay == 0
         moved = tf.cond(is_due, move_actor_and_targets, lambda: delayed)
         return {**state, **moved, "critics": critics, "critic_adam": critic_adam}, outputs
+
+    def actor_loss(self, actor: Tree, critics: Tree, features: tf.Tensor) -> tuple[tf.Tensor, Feed]:
+        """Minus the first critic's value of the actor's action."""
+        return -tf.reduce_mean(self.q(critics[:1], features, self.policy(actor, features))), {}
 
     def smoothed_values(self, targets: Tree, features: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         """The lowest target critic's value of the target actor's action, with clipped noise."""

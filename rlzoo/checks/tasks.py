@@ -44,10 +44,8 @@ class FollowTheSign(gymnasium.Env[Any, Any]):
             observation, *outcome, _ = self.step(action)
             observations.append(observation)
             steps.append((action, *outcome))
-        names, columns = (
-            ("actions", "rewards", "terminations", "truncations"),
-            zip(*steps, strict=True),
-        )
+        names = ("actions", "rewards", "terminations", "truncations")
+        columns = zip(*steps, strict=True)
         arrays = dict(zip(names, map(np.array, columns), strict=True))
         return {"observations": np.array(observations), **arrays}
 

@@ -32,9 +32,8 @@ class Dynamics:
     spaces: Spaces
 
     def __post_init__(self) -> None:
-        for path, part in trees.with_paths(
-            structure(self.spaces.observation), "observation"
-        ).items():
+        parts = trees.with_paths(structure(self.spaces.observation), "observation")
+        for path, part in parts.items():
             if not isinstance(part, Box) or part.dtype == np.uint8:
                 raise UsageError(
                     f"A dynamics model predicts real numbers, and the space of '{path}' is {part}. "
@@ -153,10 +152,8 @@ class Dynamics:
         return tf.nest.pack_sequence_as(self.spaces.observation_spec, leaves)
 
     def _bounds(self) -> list[np.ndarray]:
-        boxes, largest = (
-            tf.nest.flatten(structure(self.spaces.observation)),
-            np.finfo(np.float32).max,
-        )
+        boxes = tf.nest.flatten(structure(self.spaces.observation))
+        largest = np.finfo(np.float32).max
         sides = (
             np.concatenate([getattr(b, side).ravel() for b in boxes]) for side in ("low", "high")
         )

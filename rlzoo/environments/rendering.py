@@ -95,10 +95,8 @@ def _working_opengl() -> str:
     """Each is tried in a process of its own, because a process can load only one."""
     problems = []
     for backend in [chosen] if (chosen := os.getenv("MUJOCO_GL")) else ["egl", "osmesa", "glfw"]:
-        command, env = (
-            [sys.executable, "-P", "-c", _OPENGL_TRIAL],
-            {**os.environ, "MUJOCO_GL": backend},
-        )
+        command = [sys.executable, "-P", "-c", _OPENGL_TRIAL]
+        env = {**os.environ, "MUJOCO_GL": backend}
         trial = subprocess.run(command, env=env, capture_output=True, text=True)
         if trial.returncode == 0:
             return backend

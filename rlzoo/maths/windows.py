@@ -46,11 +46,8 @@ class Minibatches:
     def __getitem__(self, index: tf.Tensor | int) -> Tree:
         """The samples as [window's steps, windows, ...], and among them `valid`."""
         steps, envs = tf.nest.flatten(self.samples)[0].shape[:2]
-        run, is_real, rows = (
-            self.indices[index],
-            self.is_real[index],
-            trees.merge_axes(self.samples),
-        )
+        run, is_real = self.indices[index], self.is_real[index]
+        rows = trees.merge_axes(self.samples)
         if self.length + self.burn_in == 1:
             return trees.take(rows, run[None]) | {"valid": is_real[None]}
         start = run // envs * self.length

@@ -63,10 +63,8 @@ class EpisodeTally:
             so_far[done[-1]] = 0
             return sums[ended]
 
-        returns, lengths = (
-            totals(rewards, self.returns),
-            totals(np.ones(done.shape, int), self.lengths),
-        )
+        returns = totals(rewards, self.returns)
+        lengths = totals(np.ones(done.shape, int), self.lengths)
         took_part = totals(np.broadcast_to(alive, rewards.shape), self._turns) > 0
         metrics = {
             "episode/return": returns.mean(axis=1, where=took_part).tolist(),
