@@ -32,7 +32,7 @@ class MetaLearner(Algorithm):
     sampler: MetaSampler = setting(MetaSampler(), "Draws tasks, and plays and adapts in them.")
     buffer: OnPolicy = setting(OnPolicy(), "Holds the rounds between collecting and updating.")
     processor: PathProcessor = setting(MetaProcessor(), "Turns each round's rewards into credit.")
-    network: Network = setting(MLP(), "Maps features to the action distribution.")
+    policy_network: Network = setting(MLP(), "Maps features to the action distribution.")
     initial_log_std: float = setting(
         0.0, "Of Box actions, which the policy sees as [-1, 1].", at_least=-20, at_most=2
     )
@@ -50,7 +50,7 @@ class MetaLearner(Algorithm):
 
     @property
     def policy(self) -> StochasticPolicy:
-        return StochasticPolicy(self.network, self.spaces.action, self.initial_log_std)
+        return StochasticPolicy(self.policy_network, self.spaces.action, self.initial_log_std)
 
     def init_params(self, key: tf.Tensor) -> Tree:
         params = {"policy": self.policy.init(key, self.features.size)}

@@ -194,10 +194,10 @@ def test_a_run_too_short_for_a_phase_says_so(caplog):
 
 
 def test_the_encoders_gradient_matches_finite_differences_with_the_next_density_held():
-    algorithm, state, feed = case(entropy_weight=0.3, prior_weight=0.5, weight_decay=0.1)
+    algorithm, state, feed = case(entropy_coefficient=0.3, prior_coefficient=0.5, weight_decay=0.1)
     batch, start = algorithm.minibatch(state, feed, KEY), state["encoder"]
     next_z = algorithm.encoding(start, batch["next_features"]).sample(batch["noise"][1])
-    without_prior = dataclasses.replace(algorithm, prior_weight=0)
+    without_prior = dataclasses.replace(algorithm, prior_coefficient=0)
 
     def loss(encoder):
         z = algorithm.encoding(encoder, batch["features"]).sample(batch["noise"][0])

@@ -31,7 +31,7 @@ from rlzoo.policy import MaskedPolicy, TrainedPolicy
 from rlzoo.samplers import Rollouts
 
 THREE = masks.with_info_mask(rlzoo.Spaces(Box(-9, 9), Discrete(3)))
-LINEAR = {"actor_network": MLP(()), "critic_network": MLP(())}
+LINEAR = {"policy_network": MLP(()), "critic_network": MLP(())}
 SMALL = MLP((16,), "relu", "fan_in")
 
 
@@ -166,7 +166,7 @@ OFF_POLICY = {"warmup_steps": 200, "batch_size": 32, "learning_rate": 0.01, "gam
     [
         (PPO(sampler=Rollouts(8, 16), gamma=0, learning_rate=0.01), {"doors": [3, 2]}),
         (DQN(network=SMALL, **OFF_POLICY), {"in_observation": True}),
-        (SAC(actor_network=SMALL, critic_network=SMALL, target_entropy=0.1, **OFF_POLICY), {}),
+        (SAC(policy_network=SMALL, critic_network=SMALL, target_entropy=0.1, **OFF_POLICY), {}),
     ],
     ids=["ppo", "dqn", "sac"],
 )

@@ -109,7 +109,7 @@ def test_a_binding_changes_the_algorithms_own_default_part():
         "train.algorithm = @SAC", "Rollouts.num_envs = 2", "critic_network/MLP.hidden = [7]"
     )[0].algorithm
     assert sac.sampler == Rollouts(num_envs=2, steps=8)
-    assert (sac.actor_network.hidden, sac.critic_network) == (
+    assert (sac.policy_network.hidden, sac.critic_network) == (
         (256, 256),
         MLP((7,), "relu", "fan_in"),
     )

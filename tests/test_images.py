@@ -176,7 +176,7 @@ def test_it_learns_from_an_image_and_a_vector_together(algorithm):
     settings |= {"image_encoder": SmallCNN(8), "updates_per_step": 0.5}
     chosen = {
         "ppo": PPO(image_encoder=SmallCNN(8), sampler=Rollouts(8, 16), batch_size=32, epochs=4),
-        "sac": SAC(actor_network=SMALL, critic_network=SMALL, temperature=0.1, **settings),
+        "sac": SAC(policy_network=SMALL, critic_network=SMALL, temperature=0.1, **settings),
         "dqn": DQN(network=SMALL, **settings),
     }[algorithm]
     steps = 5_000 if algorithm == "ppo" else 1_500

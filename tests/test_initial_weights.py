@@ -90,7 +90,7 @@ def test_targets_carry_over_and_the_warm_up_acts_with_the_policy():
     td3 = TD3(
         sampler=Rollouts(1, 4),
         buffer=Replay(8),
-        actor_network=MLP((4,)),
+        policy_network=MLP((4,)),
         critic_network=MLP((4,)),
         warmup_steps=4,
         exploration_noise=0,

@@ -24,7 +24,7 @@ SHAPE = (3, 4, 5)
 
 
 def small(kind, space=BOX, **settings):
-    settings = {"network": MLP((3,)), "inner_learning_rate": 0.3, **settings}
+    settings = {"policy_network": MLP((3,)), "inner_learning_rate": 0.3, **settings}
     return fitted(kind(**settings), space, Box(-9, 9, (2,)))
 
 
@@ -268,7 +268,7 @@ def test_steps_beyond_those_of_training_are_scaled():
 
 @pytest.mark.parametrize("space", [BOX, Discrete(3)])
 def test_the_fisher_product_matches_the_dense_hessian_of_the_kl(space):
-    learner = small(MAML, space, network=MLP((2,)))
+    learner = small(MAML, space, policy_network=MLP((2,)))
     params, rounds = setting_of(learner)
     surrogate, (flat, unravel) = learner.surrogate(rounds), trees.ravel(params)
 
@@ -293,7 +293,7 @@ OPTIONS = [
     (MAML, "outer_step", GradientStep()),
     (MAML, "processor", MetaProcessor(baseline=None)),
     (MAML, "processor", MetaProcessor(gae_lambda=0.5)),
-    (MAML, "processor", MetaProcessor(normalize=False)),
+    (MAML, "processor", MetaProcessor(normalize_advantages=False)),
     (DiCE, "outer_step", GradientStep()),
     (DiCE, "processor", DiceProcessor(baseline=None)),
     (DiCE, "processor", DiceProcessor(outer=MetaProcessor())),

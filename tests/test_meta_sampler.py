@@ -33,7 +33,7 @@ from rlzoo.samplers import (
 def learner(**sampler):
     return MAML(
         sampler=MetaSampler(**{"tasks": 3, "episodes": 5, "envs_per_task": 2, **sampler}),
-        network=MLP(()),
+        policy_network=MLP(()),
         outer_step=GradientStep(),
     )
 
@@ -46,21 +46,23 @@ def paths_of(reward, valid=None):
 
 def test_returns_are_not_bootstrapped_at_the_horizon_or_past_an_end():
     paths = paths_of([[[1, 1, 1], [1, 2, 99]]], [[[1, 1, 1], [1, 1, 0]]])
-    processed = MetaProcessor(normalize=False, baseline=None).process(paths, 0.9)
+    processed = MetaProcessor(normalize_advantages=False, baseline=None).process(paths, 0.9)
     assert_allclose(processed["return"], [[[2.71, 1.9, 1], [2.8, 2, 0]]], rtol=1e-6)
     assert_allclose(processed["advantage"], processed["return"])
 
 
 def test_gae_on_a_fitted_baseline():
     # The returns are (2, 1) and (6, 3), so the time baseline is (4, 2).
-    processor = MetaProcessor(normalize=False, baseline=TimeBaseline(1e-12), gae_lambda=0.5)
+    processor = MetaProcessor(
+        normalize_advantages=False, baseline=TimeBaseline(1e-12), gae_lambda=0.5
+    )
     advantage = processor.process(paths_of([[[1, 1], [3, 3]]]), 1.0)["advantage"]
     assert_allclose(advantage, [[[-1.5, -1], [1.5, 1]]], atol=1e-4)
 
 
 def test_dice_discounts_from_the_start_of_each_episode():
     paths = paths_of([[[1, 1, 1], [2, 2, 99]]], [[[1, 1, 1], [1, 1, 0]]])
-    processed = DiceProcessor(normalize=False, baseline=None).process(paths, 0.5)
+    processed = DiceProcessor(normalize_advantages=False, baseline=None).process(paths, 0.5)
     assert_allclose(processed["dice_reward"], [[[1, 0.5, 0.25], [2, 1, 0]]])
 
 
@@ -104,7 +106,7 @@ def test_policy_outputs_are_scaled_then_clipped_and_stored_unclipped(env):
         def init(self, key, inputs, outputs, output_gain=1.0):
             return [{"kernel": tf.zeros([2, 2]), "bias": tf.constant([0.5, 3])}]
 
-    biased = dataclasses.replace(learner(horizon=2), network=Biased(()), initial_log_std=-12)
+    biased = dataclasses.replace(learner(horizon=2), policy_network=Biased(()), initial_log_std=-12)
     batch = rollout(dataclasses.replace(biased, inner_learning_rate=1e-12), env, compile=False)
     assert_allclose(batch["action"][0, :, :, 0], np.tile([0.5, 3], (3, 5, 1)), atol=1e-4)
     assert_allclose(batch["observation"][0, :, :, 1], np.tile([0.05, 0.1], (3, 5, 1)), atol=1e-5)

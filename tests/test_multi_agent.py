@@ -28,7 +28,7 @@ from rlzoo.networks import MLP, Network, Relaxation
 from rlzoo.samplers import Rollouts
 from rlzoo.teams import Team
 
-LINEAR = {"actor_network": MLP(()), "critic_network": MLP(())}
+LINEAR = {"policy_network": MLP(()), "critic_network": MLP(())}
 SMOOTH = {name: MLP((5,), initializer="fan_in") for name in LINEAR}
 SMOOTH_PPO = dict.fromkeys(["policy_network", "value_network"], MLP((5,), initializer="fan_in"))
 PAIR = {"a": Spaces(UNIT, UNIT), "b": Spaces(UNIT, UNIT)}

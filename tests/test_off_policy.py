@@ -32,7 +32,7 @@ from rlzoo.networks import MLP
 from rlzoo.off_policy import UniformPolicy, bootstrapped
 from rlzoo.samplers import Rollouts
 
-LINEAR = {"actor_network": MLP(()), "critic_network": MLP(())}
+LINEAR = {"policy_network": MLP(()), "critic_network": MLP(())}
 SMOOTH = {name: MLP((5,), initializer="fan_in") for name in LINEAR}
 UNIT = Box(-1, 1, (1,))
 LARGEST = float(np.finfo(np.float32).max)
@@ -113,7 +113,7 @@ def test_sacs_gradients_match_finite_differences(space):
 def test_the_other_gradients_match_finite_differences(name):
     if name == "dqn":
         algorithm = fitted(
-            DQN(network=SMOOTH["actor_network"], dueling=True, double=False), Discrete(3)
+            DQN(network=SMOOTH["policy_network"], dueling=True, double=False), Discrete(3)
         )
     else:
         algorithm = fitted(TD3(policy_delay=1, learning_rate=0, **SMOOTH), UNIT)
@@ -286,8 +286,8 @@ def test_replay_holds_raw_observations_and_todays_moments_apply():
 @pytest.mark.parametrize(
     ("algorithm", "space"),
     [
-        (SAC(actor_network=PartlyFrozen(), critic_network=PartlyFrozen()), UNIT),
-        (TD3(actor_network=PartlyFrozen(), critics=1, policy_delay=1, target_noise=0), UNIT),
+        (SAC(policy_network=PartlyFrozen(), critic_network=PartlyFrozen()), UNIT),
+        (TD3(policy_network=PartlyFrozen(), critics=1, policy_delay=1, target_noise=0), UNIT),
         (DQN(network=PartlyFrozen(), dueling=True), Discrete(2)),
     ],
 )

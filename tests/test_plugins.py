@@ -103,7 +103,7 @@ def test_a_forgotten_dataclass_decorator_is_caught(base, monkeypatch):
 
 
 SMALL = MLP((32, 32), "relu", "fan_in")
-NETWORKS = {"actor_network": SMALL, "critic_network": SMALL, "batch_size": 64}
+NETWORKS = {"policy_network": SMALL, "critic_network": SMALL, "batch_size": 64}
 SMALLER = {
     "sac": NETWORKS,
     "model-learning": {

@@ -28,7 +28,7 @@ from rlzoo.networks import MLP
 from rlzoo.samplers import Rollouts
 from rlzoo.samplers.episodes import EpisodeTally, Purpose, episode_seed
 
-TINY = {"actor_network": MLP((4,)), "critic_network": MLP((4,)), "batch_size": 8}
+TINY = {"policy_network": MLP((4,)), "critic_network": MLP((4,)), "batch_size": 8}
 TINY_PPO = {"policy_network": MLP((4,)), "value_network": MLP((4,)), "epochs": 1}
 RELAY = {"a": (0, 2, True), "b": (0, 4, False), "c": (4, 5, True), "never": (9, 10, True)}
 

@@ -32,7 +32,7 @@ class MADDPG(OffPolicy, MultiAgent):
     sampler: Sampler = setting(Rollouts(num_envs=4, steps=25), "Collects experience.")
     learning_rate: Annealed = setting({0.0: 5e-3, 1.0: 0.0}, "Adam's step size.", at_least=0)
     updates_per_step: float = setting(0.1, "Updates for each joint step.", above=0, at_most=10_000)
-    actor_network: Network = setting(_NETWORK, "Maps features to logits, or to tanh's input.")
+    policy_network: Network = setting(_NETWORK, "Maps features to logits, or to tanh's input.")
     critic_network: Network = setting(_NETWORK, "Maps all features and actions to a value.")
     tau: float = setting(0.01, "How far the targets move with the actors.", above=0, at_most=1)
     exploration_noise: Annealed = setting(0.2, "Deviation of the noise on a Box.", at_least=0)
@@ -72,7 +72,7 @@ class MADDPG(OffPolicy, MultiAgent):
             actor_key, *critic_keys = random.split(random.fold_in(key, index), 1 + self.critics)
             actor, critic = self.actor_stacks[index], self.critic_stacks[index]
             outputs, inputs = self.heads[index].size, self.action_columns[-1]
-            actors.append(actor.init(actor_key, self.actor_network, features.size, outputs))
+            actors.append(actor.init(actor_key, self.policy_network, features.size, outputs))
             critics.append([critic.init(k, self.critic_network, inputs, 1) for k in critic_keys])
         agents = self.team.agent_shape
         return {
@@ -98,7 +98,7 @@ class MADDPG(OffPolicy, MultiAgent):
     def outputs(self, actors: Tree, features: list[tf.Tensor]) -> list[tf.Tensor]:
         """The actors' raw outputs, as [batch, agents, size]."""
         groups = zip(self.actor_stacks, actors, features, strict=True)
-        return trees.swap_axes([self.actor_network.apply_stack(w, s.own(x)) for s, w, x in groups])
+        return trees.swap_axes([self.policy_network.apply_stack(w, s.own(x)) for s, w, x in groups])
 
     def act(
         self, params: Tree, observation: Tree, carry: Tree, noise: Tree

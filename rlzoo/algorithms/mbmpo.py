@@ -34,7 +34,7 @@ class MBMPO(MAML, ModelBased):
     model: Ensemble = setting(_MODEL, "Each of its elites is a task.")
     model_sampler: ModelRollouts = setting(ModelRollouts(10, 200), "Plays a task's round.")
     starts: Dataset = setting(EpisodeStarts(), "The real states that those episodes begin in.")
-    network: Network = setting(MLP((32, 32)), "Maps features to the action distribution.")
+    policy_network: Network = setting(MLP((32, 32)), "Maps features to the action distribution.")
     inner_learning_rate: float = setting(1e-3, "The size of an adaptation step.", above=0)
     meta_steps: int = setting(
         20, "MAML's steps after each real rollout.", at_least=1, at_most=10**4

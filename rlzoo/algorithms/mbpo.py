@@ -32,7 +32,7 @@ class MBPO(SAC, ModelBased):
     model_sampler: ModelRollouts = setting(ModelRollouts(), "Imagines paths after each fit.")
     model_buffer: Buffer = setting(RecentRollouts(), "Keeps their steps.")
     real_share: float = setting(0.05, "Of a batch. The rest is imagined.", at_least=0, at_most=1)
-    actor_network: Network = setting(_NETWORK, "Maps features to the action distribution.")
+    policy_network: Network = setting(_NETWORK, "Maps features to the action distribution.")
     critic_network: Network = setting(_NETWORK, "Each of the critics.")
     batch_size: int = setting(128, "Transitions in one update.", at_least=1, at_most=2**20)
     updates_per_step: float = setting(10.0, "Updates for each real step.", above=0, at_most=10_000)

@@ -51,8 +51,8 @@ class ModelLearning(DQN):
     prior: Literal["hmm", "gmm"] = setting("hmm", "An HMM also fits how states follow each other.")
     encoder_network: Network = setting(MLP((128, 128), "relu", "glorot"), "Maps features to z.")
     latent_size: int = setting(32, "Of z.", at_least=1, at_most=4_096)
-    entropy_weight: float = setting(1e-3, "The paper's beta 1.", at_least=0)
-    prior_weight: float = setting(1e-3, "The paper's beta 2.", at_least=0)
+    entropy_coefficient: float = setting(1e-3, "The paper's beta 1.", at_least=0)
+    prior_coefficient: float = setting(1e-3, "The paper's beta 2.", at_least=0)
     weight_decay: float = setting(1e-4, "Weight of half the kernels' squares.", at_least=0)
     encoder_learning_rate: float = setting(1e-3, "Adam's step size.", at_least=0)
     prior_learning_rate: float = setting(1e-2, "Adam's step size.", at_least=0)
@@ -192,8 +192,8 @@ class ModelLearning(DQN):
         q_loss = 0.5 * tf.reduce_mean(tf.square(_READOUT.apply(encoder["q"], z) - batch["labels"]))
         kernels = [leaf for leaf in tf.nest.flatten(encoder) if leaf.shape.rank > 1]
         loss = q_loss + self.weight_decay * tf.add_n(list(map(tf.nn.l2_loss, kernels)))
-        loss -= self.entropy_weight * entropy
-        loss -= self.prior_weight * self.prior_log_prob(encoder, prior, batch, z)
+        loss -= self.entropy_coefficient * entropy
+        loss -= self.prior_coefficient * self.prior_log_prob(encoder, prior, batch, z)
         return loss, {"q_loss": q_loss, "encoder_entropy": entropy}
 
     def move_prior(self, state: Tree, batch: Feed, with_weights: bool) -> tuple[Tree, Feed]:

@@ -30,7 +30,7 @@ class SAC(OffPolicy):
     action_spaces = (Box, Discrete)
     takes_masks = True
 
-    actor_network: Network = setting(_NETWORK, "Maps features to the action distribution.")
+    policy_network: Network = setting(_NETWORK, "Maps features to the action distribution.")
     critic_network: Network = setting(_NETWORK, "Each of the critics.")
     image_encoder: EncoderChoice = encoder_setting()
     critics: int = setting(2, "How many critics to take the minimum of.", at_least=1, at_most=32)
@@ -64,7 +64,7 @@ class SAC(OffPolicy):
     def policy(
         self, actor: Tree, features: tf.Tensor, allowed: tf.Tensor | None = None
     ) -> SquashedGaussian | Categorical:
-        outputs = self.actor_network.apply(actor, features)
+        outputs = self.policy_network.apply(actor, features)
         if isinstance(self.spaces.action, Discrete):
             return Categorical(masked(outputs, allowed))
         return SquashedGaussian(*tf.split(outputs, 2, axis=-1))
@@ -77,7 +77,7 @@ class SAC(OffPolicy):
             "encoders": self.features.init_encoders(encoder_key),
             "networks": self.q.init(critic_key, self.features.size),
         }
-        actor = {"network": self.actor_network.init(actor_key, self.features.size, outputs)}
+        actor = {"network": self.policy_network.init(actor_key, self.features.size, outputs)}
         if self.learn_temperature:
             actor["log_temperature"] = tf.constant(math.log(self.temperature))
         return {

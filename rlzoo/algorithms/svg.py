@@ -53,7 +53,7 @@ class SVG(OffPolicy, ModelBased):
     warmup_steps: int = setting(1_000, "Steps of the first policy before learning.", at_least=100)
     tau: float = setting(0.01, "How far the target value moves.", above=0, at_most=1)
     min_deviation: float = setting(0.3, "The Gaussian's is this plus a learnt part.", at_least=0)
-    max_weight: float = setting(5.0, "Cuts off the importance weights.", above=0)
+    max_importance_weight: float = setting(5.0, "Cuts off the importance weights.", above=0)
     kl_coefficient: float = setting(0.01, "Holds the policy near the last rollout's.", at_least=0)
     max_gradient_norm: float | None = setting(10.0, "Of the policy.", above=0)
 
@@ -158,7 +158,8 @@ class SVG(OffPolicy, ModelBased):
             **feed,
             "features": features,
             "noise": (feed["sample"] - policy.mean) * tf.exp(-policy.log_std),
-            "weight": feed["weight"] * tf.exp(tf.minimum(log_ratio, math.log(self.max_weight))),
+            "weight": feed["weight"]
+            * tf.exp(tf.minimum(log_ratio, math.log(self.max_importance_weight))),
             "target": bootstrapped(feed, self.value(state["target_value"], next_features)),
             "elite": random.integers(key, log_ratio.shape, self.model.elite_count),
         }

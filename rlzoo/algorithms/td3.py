@@ -29,7 +29,7 @@ class TD3(OffPolicy):
 
     action_spaces = (Box,)
 
-    actor_network: Network = setting(_NETWORK, "Maps features to the action, before tanh.")
+    policy_network: Network = setting(_NETWORK, "Maps features to the action, before tanh.")
     critic_network: Network = setting(_NETWORK, "Each of the critics.")
     critics: int = setting(2, "How many critics to take the minimum of.", at_least=1, at_most=32)
     tau: float = setting(0.005, "How far the targets move with the actor.", above=0, at_most=1)
@@ -48,11 +48,11 @@ class TD3(OffPolicy):
         return Noise("normal", tuple(self.spaces.action_spec.shape))
 
     def policy(self, actor: Tree, features: tf.Tensor) -> tf.Tensor:
-        return tf.tanh(self.actor_network.apply(actor, features))
+        return tf.tanh(self.policy_network.apply(actor, features))
 
     def init(self, key: tf.Tensor) -> Tree:
         actor_key, critic_key = random.split(key)
-        actor = self.actor_network.init(actor_key, self.features.size, *self.noise_spec().shape)
+        actor = self.policy_network.init(actor_key, self.features.size, *self.noise_spec().shape)
         critics = self.q.init(critic_key, self.features.size)
         return {
             "actor": actor,

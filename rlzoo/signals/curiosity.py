@@ -19,7 +19,7 @@ class Curiosity(LearntSignal):
 
     encoding_size: int = setting(64, "Of phi.", at_least=1, at_most=16_384)
     head_network: Network = setting(MLP((256,), "silu"), "The forward and the inverse model.")
-    forward_weight: float = setting(
+    forward_coefficient: float = setting(
         0.2, "The paper's beta. The inverse loss has the rest.", at_least=0, at_most=1
     )
 
@@ -44,7 +44,7 @@ class Curiosity(LearntSignal):
         forward, both = self._forward_error(spaces, params, steps)
         guess = StochasticPolicy(self.head_network, spaces.action)(params["inverse"], both)
         inverse = guess.imitation_error(ActionFeatures(spaces.action).clipped(steps["action"]))
-        loss = self.forward_weight * forward + (1.0 - self.forward_weight) * inverse
+        loss = self.forward_coefficient * forward + (1.0 - self.forward_coefficient) * inverse
         return {"loss": loss, "forward_loss": forward, "inverse_loss": inverse}
 
     def _forward_error(self, spaces: Spaces, params: Tree, steps: Feed) -> Tree:

@@ -19,7 +19,7 @@ from rlzoo.samplers.meta.baselines import Baseline, LinearFeatureBaseline, TimeB
 class PathProcessor(Component, abc.ABC):
     """A pure function of one round."""
 
-    normalize: bool = setting(True, "Standardise the credit within each task.")
+    normalize_advantages: bool = setting(True, "Standardise the credit within each task.")
 
     @abc.abstractmethod
     def credit(self, paths: Feed, gamma: float) -> Feed:
@@ -33,7 +33,7 @@ class PathProcessor(Component, abc.ABC):
         return {**paths, "adj_avg_rewards": adjusted, **self.credit(paths, gamma)}
 
     def scaled(self, credit: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
-        if self.normalize:
+        if self.normalize_advantages:
             return _standardized(credit, valid, groups=valid.shape[0])
         return _masked(credit, valid)
 
