@@ -1,0 +1,49 @@
+"""A Sphinx extension that fills in the front page, the navigation and the API reference."""
+
+import re
+from pathlib import Path
+
+import reference
+from pygments.lexers.python import PythonLexer
+from sphinx.application import Sphinx
+
+DOCS = Path(__file__).resolve().parent.parent
+README = DOCS.parent / "README.md"
+
+
+def front_page() -> str:
+    """The README. The headings and links of its section "Manual" become the navigation."""
+    text = README.read_text("utf-8").replace("](docs/", "](").replace("](LICENSE", "](../LICENSE")
+    manual = text.partition("\n## Manual\n")[2].partition("\n## ")[0]
+    for group in manual.split("\n### ")[1:]:
+        caption = group.partition("\n")[0]
+        pages = "\n".join(re.findall(r"\]\(([\w/-]+)\.md\)", group))
+        text += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{pages}\n```\n"
+    return text
+
+
+def without_outside_links(text: str, folder: Path) -> str:
+    """The repository's other files are not on the site, so a link to one gives its path."""
+
+    def replace(link: re.Match[str]) -> str:
+        target = (folder / link[2]).resolve()
+        if target.is_relative_to(DOCS):
+            return link[0]
+        path = target.relative_to(DOCS.parent).as_posix()
+        return link[1] if path in link[1] else f"{link[1]} (`{path}`)"
+
+    return re.sub(r"\[([^\]]+)\]\((\.\./[^)]+)\)", replace, text)
+
+
+def complete(app: Sphinx, name: str, source: list[str]) -> None:
+    if name == "index":
+        source[0] = front_page()
+    source[0] = without_outside_links(source[0], (DOCS / name).parent)
+    if name == "reference":
+        source[0] += reference.markdown(DOCS / "api.md", DOCS.parent)
+
+
+def setup(app: Sphinx) -> None:
+    app.add_lexer("gin", PythonLexer)
+    app.connect("source-read", complete)
+    app.connect("env-get-outdated", lambda *_: ["index", "reference"])

@@ -1,0 +1,96 @@
+"""The API reference as MyST Markdown. Griffe reads the source, and nothing is imported."""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import griffe
+
+
+def markdown(listing: Path, source: Path) -> str:
+    """An entry for each name in the listing's table of modules. An unknown name is an error."""
+    package = griffe.load("rlzoo", search_paths=[source], allow_inspection=False)
+    parts = []
+    for module, names in re.findall(
+        r"^\| `(rlzoo[\w.]*)` \| (.*)", listing.read_text("utf-8"), re.M
+    ):
+        parts.append(f"## `{module}`\n\n```{{py:module}} {module}\n```")
+        for name in re.findall(r"`(\w+)`", names):
+            member = package.modules_collection[f"{module}.{name}"]
+            parts.append(_entry(member.final_target if member.is_alias else member))
+    return "\n" + "\n\n".join(parts)
+
+
+def _entry(member: griffe.Object) -> str:
+    body = list(_docstring(member))
+    if isinstance(member, griffe.Class):
+        head = "{py:class} " + member.name + _constructor(member)
+        if member.bases:
+            body.insert(0, "Extends " + ", ".join(f"`{base}`" for base in member.bases) + ".")
+        body += [_settings(member), *map(_entry, _methods(member))]
+        return f"`````{head}\n\n" + "\n\n".join(body) + "\n`````"
+    if isinstance(member, griffe.Function):
+        kind = "method" if member.parent.is_class else "function"
+        head = f"{{py:{kind}}} {member.signature()}"
+        head += "\n:abstractmethod:" if "abstractmethod" in member.labels else ""
+    elif member.parent.is_class:
+        head = f"{{py:attribute}} {member.name}"
+    else:
+        head = f"{{py:data}} {member.name}\n:value: {member.value}"
+    return f"````{head}\n\n" + "\n\n".join(body) + "\n````"
+
+
+def _docstring(member: griffe.Object) -> Iterator[str]:
+    for section in member.docstring.parse("google", warnings=False) if member.docstring else []:
+        if isinstance(section.value, str):
+            yield section.value
+            continue
+        yield f"**{section.title or section.kind.value.capitalize()}**"
+        for item in section.value if isinstance(section.value, list) else [section.value]:
+            name = getattr(item, "name", "")
+            yield f"- {f'`{name}`: ' if name else ''}{' '.join(item.description.split())}"
+
+
+def _is_component(kind: griffe.Class) -> bool:
+    return any(base.name == "Component" for base in kind.mro())
+
+
+def _constructor(kind: griffe.Class) -> str:
+    """A component's arguments are its settings, which get a table."""
+    return "" if _is_component(kind) else kind.signature().removeprefix(kind.name)
+
+
+def _settings(kind: griffe.Class) -> str:
+    """The fields, inherited ones too, that are declared by a call of `setting` or its like."""
+    rows = []
+    for name, field in kind.all_members.items():
+        call = field.value if field.is_attribute else None
+        if isinstance(call, griffe.ExprCall) and str(call.function).endswith("setting"):
+            default, meaning = _default_and_meaning(call, kind)
+            cells = f"`{name}`", f"`{default}`", meaning
+            rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+    return "\n".join(["| Field | Default | Meaning |", "|---|---|---|", *rows]) if rows else ""
+
+
+def _default_and_meaning(call: griffe.ExprCall, kind: griffe.Class) -> tuple[str, str]:
+    if str(call.function) != "setting":
+        maker = kind.modules_collection[call.function.canonical_path]
+        returned = ast.parse(maker.source).body[0].body[-1].value
+    else:
+        returned = ast.parse(str(call), mode="eval").body
+    default, meaning = returned.args[:2]
+    return ast.unparse(default), ast.literal_eval(meaning)
+
+
+def _methods(kind: griffe.Class) -> list[griffe.Object]:
+    """Of a component, methods are public only if it is there to be subclassed."""
+    is_abstract = any("abstractmethod" in member.labels for member in kind.all_members.values())
+    if _is_component(kind) and not is_abstract:
+        return []
+    return [
+        member
+        for name, member in kind.members.items()
+        if not name.startswith("_") or name == "__call__"
+        if member.is_function or member.docstring or "property" in member.labels
+    ]
