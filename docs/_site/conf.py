@@ -11,7 +11,7 @@ exclude_patterns = ["_site"]
 myst_heading_anchors = 4
 smartquotes = False  # It would turn the dashes of a flag into one.
 toc_object_entries_show_parents = "hide"
-maximum_signature_line_length = 90
+maximum_signature_line_length = 80
 
 html_theme = "furo"
 html_title = "rlzoo"

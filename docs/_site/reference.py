@@ -26,8 +26,8 @@ def _entry(member: griffe.Object) -> str:
     body = list(_docstring(member))
     if isinstance(member, griffe.Class):
         head = "{py:class} " + member.name + _constructor(member)
-        if member.bases:
-            body.insert(0, "Extends " + ", ".join(f"`{base}`" for base in member.bases) + ".")
+        if bases := [f"`{base}`" for base in member.bases if not str(base).startswith("_")]:
+            body.append(f"Extends {', '.join(bases)}.")
         body += [_settings(member), *map(_entry, _methods(member))]
         return f"`````{head}\n\n" + "\n\n".join(body) + "\n`````"
     if isinstance(member, griffe.Function):
@@ -67,20 +67,26 @@ def _settings(kind: griffe.Class) -> str:
     for name, field in kind.all_members.items():
         call = field.value if field.is_attribute else None
         if isinstance(call, griffe.ExprCall) and str(call.function).endswith("setting"):
-            default, meaning = _default_and_meaning(call, kind)
+            default, meaning = _default_and_meaning(call, field.module)
             cells = f"`{name}`", f"`{default}`", meaning
             rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
     return "\n".join(["| Field | Default | Meaning |", "|---|---|---|", *rows]) if rows else ""
 
 
-def _default_and_meaning(call: griffe.ExprCall, kind: griffe.Class) -> tuple[str, str]:
+def _default_and_meaning(call: griffe.ExprCall, module: griffe.Module) -> tuple[str, str]:
+    """From a call of `setting`, or of a function that returns one. Names give their values."""
+    source = str(call)
     if str(call.function) != "setting":
-        maker = kind.modules_collection[call.function.canonical_path]
-        returned = ast.parse(maker.source).body[0].body[-1].value
-    else:
-        returned = ast.parse(str(call), mode="eval").body
-    default, meaning = returned.args[:2]
-    return ast.unparse(default), ast.literal_eval(meaning)
+        source = module.modules_collection[call.function.canonical_path].source
+    nodes = list(ast.walk(ast.parse(source)))
+    own = [member for member in module.members.values() if not member.is_alias]
+    named = {member.name: str(member.value) for member in own if member.is_attribute}
+    named |= {
+        ast.unparse(n.targets[0]): ast.unparse(n.value) for n in nodes if type(n) is ast.Assign
+    }
+    arguments = next(node.args for node in nodes if isinstance(node, ast.Call))
+    default, meaning = (named.get(text, text) for text in map(ast.unparse, arguments))
+    return default, ast.literal_eval(meaning)
 
 
 def _methods(kind: griffe.Class) -> list[griffe.Object]:
