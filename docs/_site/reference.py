@@ -81,12 +81,13 @@ def _default_and_meaning(call: griffe.ExprCall, module: griffe.Module) -> tuple[
     nodes = list(ast.walk(ast.parse(source)))
     own = [member for member in module.members.values() if not member.is_alias]
     named = {member.name: str(member.value) for member in own if member.is_attribute}
-    named |= {
-        ast.unparse(n.targets[0]): ast.unparse(n.value) for n in nodes if type(n) is ast.Assign
-    }
-    arguments = next(node.args for node in nodes if isinstance(node, ast.Call))
-    default, meaning = (named.get(text, text) for text in map(ast.unparse, arguments))
-    return default, ast.literal_eval(meaning)
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            named[ast.unparse(node.targets[0])] = ast.unparse(node.value)
+    call_node = next(node for node in nodes if isinstance(node, ast.Call))
+    default, meaning = map(ast.unparse, call_node.args)
+    default = re.sub(r"\w+", lambda word: named.get(word[0], word[0]), default)
+    return default, ast.literal_eval(named.get(meaning, meaning))
 
 
 def _methods(kind: griffe.Class) -> list[griffe.Object]:
