@@ -18,6 +18,9 @@ from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Network
 from rlzoo.off_policy import OffPolicy, bootstrapped
 
+# The default sizes are SAC's. The paper has five critics of (512, 512, 512), far slower on a CPU.
+NETWORK = MLP(hidden=(256, 256), activation="relu", initializer="fan_in")
+
 
 def truncate(atoms: tf.Tensor, dropped: int) -> tf.Tensor:
     """Pools atoms [N, batch, M], and keeps the (M - d) N lowest, rising, as [kept, batch]."""
@@ -45,14 +48,9 @@ class TQC(OffPolicy):
 
     action_spaces = (Box,)
 
-    actor_network: Network = rlzoo.setting(
-        MLP(hidden=(256, 256), activation="relu", initializer="fan_in"),
-        "Maps features to the action distribution.",
-    )
-    critic_network: Network = rlzoo.setting(
-        MLP(hidden=(512, 512, 512), activation="relu", initializer="fan_in"), "Each of the critics."
-    )
-    critics: int = rlzoo.setting(5, "N, the number of critics.", at_least=1, at_most=32)
+    actor_network: Network = rlzoo.setting(NETWORK, "Maps features to the action distribution.")
+    critic_network: Network = rlzoo.setting(NETWORK, "Each of the critics.")
+    critics: int = rlzoo.setting(2, "N, the number of critics.", at_least=1, at_most=32)
     quantiles: int = rlzoo.setting(25, "M, the atoms of each critic.", at_least=1, at_most=256)
     dropped: int = rlzoo.setting(2, "d, the atoms dropped for each critic.", at_least=0)
     tau: float = rlzoo.setting(0.005, "How far the targets move in an update.", above=0, at_most=1)
