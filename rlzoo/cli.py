@@ -113,7 +113,7 @@ def _parse(argv: list[str]) -> dict[str, Any]:
 
     add("list", _list, "List the algorithms, presets and suites.")
     flag = add("describe", _describe, "Show the gin fields of an algorithm or a part.").add_argument
-    flag("name", help="such as ppo, Rollouts or train")
+    flag("name", help="such as ppo, Rollouts, train or module:Class")
 
     check = add("check", _check, "Test an algorithm or an environment for conformance.")
     flag = check.add_mutually_exclusive_group(required=True).add_argument

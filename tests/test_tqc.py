@@ -30,7 +30,7 @@ def tqc(monkeypatch):
 def tiny(tqc):
     network = MLP((4,), "tanh", "glorot")
     algorithm = tqc.TQC(
-        actor_network=network, critic_network=network, critics=2, quantiles=3, dropped=1
+        policy_network=network, critic_network=network, critics=2, quantiles=3, dropped=1
     )
     algorithm = fitted(algorithm, Box(-1, 1, (2,)))
     batch = {

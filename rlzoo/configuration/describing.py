@@ -12,6 +12,7 @@ from rlzoo.configuration.names import component_names
 from rlzoo.configuration.writing import value_text
 from rlzoo.errors import UsageError, nearest
 from rlzoo.experiment import Experiment
+from rlzoo.importing import import_module
 from rlzoo.spaces import SIMPLE_SPACES
 
 
@@ -33,6 +34,9 @@ def describe(name: str) -> str:
 
 
 def _find(name: str) -> type[Any]:
+    if ":" in name:
+        module, _, name = name.rpartition(":")
+        import_module(module)
     algorithms = [entry.name for entry in registry.entries()]
     if name in algorithms:
         return registry.load(name)

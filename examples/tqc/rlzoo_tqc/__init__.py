@@ -48,7 +48,7 @@ class TQC(OffPolicy):
 
     action_spaces = (Box,)
 
-    actor_network: Network = rlzoo.setting(NETWORK, "Maps features to the action distribution.")
+    policy_network: Network = rlzoo.setting(NETWORK, "Maps features to the action distribution.")
     critic_network: Network = rlzoo.setting(NETWORK, "Each of the critics.")
     critics: int = rlzoo.setting(2, "N, the number of critics.", at_least=1, at_most=32)
     quantiles: int = rlzoo.setting(25, "M, the atoms of each critic.", at_least=1, at_most=256)
@@ -68,7 +68,7 @@ class TQC(OffPolicy):
         return math.prod(self.spaces.action_spec.shape)
 
     def policy(self, actor: Tree, features: tf.Tensor) -> SquashedGaussian:
-        return SquashedGaussian(*tf.split(self.actor_network.apply(actor, features), 2, axis=-1))
+        return SquashedGaussian(*tf.split(self.policy_network.apply(actor, features), 2, axis=-1))
 
     def atoms(self, critics: Tree, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """Z(s, a) by every critic, as [N, batch, M]."""
@@ -80,7 +80,7 @@ class TQC(OffPolicy):
         inputs = self.features.size + self.action_size
         critics = [self.critic_network.init(k, inputs, self.quantiles) for k in critic_keys]
         params = {
-            "actor": self.actor_network.init(actor_key, self.features.size, 2 * self.action_size),
+            "actor": self.policy_network.init(actor_key, self.features.size, 2 * self.action_size),
             "critics": tf.nest.map_structure(lambda *weights: tf.stack(weights), *critics),
             "log_alpha": tf.zeros([]),
         }
