@@ -11,7 +11,9 @@ from feature_toys import Doors
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
+from mpe2 import simple_spread_v4
 from numpy.testing import assert_allclose, assert_array_equal
+from pettingzoo.utils import BaseParallelWrapper
 from test_off_policy import constant, feed_for
 from toys import KEY, AnySpaces, Probe, assert_gradient, started
 
@@ -250,6 +252,16 @@ def test_a_team_says_that_it_ignores_masks(place, caplog):
 
     with Experiment(algorithm=IPPO(), env=Pair).world():
         assert "action masks, which IPPO ignores" in caplog.text
+
+
+def test_the_kit_passes_a_team_whose_infos_hold_masks():
+    class Masked(BaseParallelWrapper):
+        def reset(self, seed=None, options=None):
+            observations, _ = self.env.reset(seed=seed)
+            return observations, {agent: {"action_mask": [1] * 5} for agent in observations}
+
+    report = rlzoo.check_env(lambda: Masked(simple_spread_v4.parallel_env(max_cycles=3)))
+    assert report.passed, str(report)
 
 
 def test_a_mask_in_parts_must_match_the_action_part_by_part():

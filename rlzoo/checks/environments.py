@@ -17,7 +17,7 @@ from rlzoo.checks.report import Failure, Report
 from rlzoo.compiled import CompiledTasks
 from rlzoo.environments import families
 from rlzoo.environments.making import Env, as_python, first_observation, make_env, spaces_of
-from rlzoo.environments.masking import MaskedEnv, has_info_masks
+from rlzoo.environments.masking import MaskedEnv, find_masks
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.maths import random, trees
 from rlzoo.spaces import structure
@@ -57,7 +57,7 @@ def check_env(env: str | Callable[..., Any]) -> Report:
         def spaces() -> str:
             nonlocal used, fresh
             found = spaces_of(used)
-            if not (masks.is_masked(found) or has_info_masks(used, found)):
+            if found.agents or not find_masks(used, may_reset=True):
                 return str(found)
             used, fresh = MaskedEnv(used), MaskedEnv(fresh)
             return f"{found}, with action masks"

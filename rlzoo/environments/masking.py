@@ -23,27 +23,25 @@ class Masking(enum.Enum):
     ABSENT = enum.auto()
 
 
-def has_info_masks(env: Env, spaces: Spaces) -> bool:
-    """Whether the info of a trial reset holds a mask, for an agent that has choices to make."""
-    if not masks.branches(spaces.action):
+def find_masks(env: Env | CompiledEnv, *, may_reset: bool) -> bool:
+    """Whether any agent has a mask, in its observation or in the info of a trial reset."""
+    spaces = spaces_of(env)
+    each = spaces.by_agent.values() if isinstance(spaces, Team) else [spaces]
+    if any(map(masks.is_masked, each)):
+        return True
+    if not may_reset or isinstance(env, CompiledEnv) or not masks.branches(spaces.action):
         return False
     info = checked_reset(env, 0)[1]
-    infos = [info.get(agent) for agent in spaces.agents] if isinstance(info, Mapping) else []
-    return any(isinstance(x, Mapping) and x.get(masks.KEY) is not None for x in infos or [info])
+    by_agent = [info.get(agent) for agent in spaces.agents] if isinstance(info, Mapping) else []
+    return any(map(_holds_mask, by_agent or [info]))
 
 
-def find_masks(env: Env | CompiledEnv, *, may_reset: bool) -> bool:
-    """Whether an environment has masks, for any of its agents."""
-    spaces = spaces_of(env)
-    if any(
-        map(masks.is_masked, spaces.by_agent.values() if isinstance(spaces, Team) else [spaces])
-    ):
-        return True
-    return may_reset and not isinstance(env, CompiledEnv) and has_info_masks(env, spaces)
+def _holds_mask(info: Any) -> bool:
+    return isinstance(info, Mapping) and info.get(masks.KEY) is not None
 
 
 def refuse_late_masks(infos: Iterable[Any]) -> None:
-    if any(isinstance(info, Mapping) and info.get(masks.KEY) is not None for info in infos):
+    if any(map(_holds_mask, infos)):
         raise UsageError(
             f"The info of a step has an '{masks.KEY}', and that of reset has none, so the mask "
             "cannot be heeded. Give one from reset too."
