@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
+from tensorflow.python.framework.ops import EagerTensor
 
 from rlzoo.errors import UsageError
 from rlzoo.maths import trees
@@ -19,6 +20,7 @@ from rlzoo.maths.trees import Tree
 # A call pays about 10 microseconds for each variable, and a copy for each packed element.
 _LARGEST_PACKED = 8_192
 _RESTORED_AT_ONCE = 2**22
+_HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 
 # Attributes with serial numbers, which matter only while gradients are being traced.
 _OF_GRADIENTS = {"_gradient_op_type", "forward_function_name", "backward_function_name"}
@@ -46,7 +48,7 @@ def compile_function(
     name = functools.cache(lambda: _shared_name(concrete.inference_fn.name))
 
     def run(leaves: Sequence[Any]) -> list[np.ndarray]:
-        tensors = [tf.constant(leaf) for leaf in leaves]
+        tensors = list(map(host_tensor, leaves))
         if compile:
             outputs = call(name(), [*tensors, *captured], len(concrete.outputs)) or []
         else:
@@ -54,6 +56,11 @@ def compile_function(
         return [output.numpy() for output in outputs]
 
     return run, trees.spec_of(concrete.structured_outputs)
+
+
+def host_tensor(array: Any) -> tf.Tensor:
+    """`tf.constant` on the CPU, without the operation that it runs, which is most of its time."""
+    return array if isinstance(array, EagerTensor) else EagerTensor(array, _HOST)
 
 
 def _shared_name(name: bytes) -> bytes:
