@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import KEY
 
 from rlzoo import UsageError
-from rlzoo.maths import gradients, loops, random, returns, statistics, sum_tree
+from rlzoo.maths import gradients, layout, loops, random, returns, statistics, sum_tree, trees
 from rlzoo.maths.annealing import anneal
 from rlzoo.maths.distributions import IMPOSSIBLE, Categorical, Gaussian, SquashedGaussian
 
@@ -196,3 +196,21 @@ def test_a_sum_trees_root_does_not_drift_in_a_million_updates():
     )()
     assert_allclose(sum_tree.total(tree), tree[0].numpy().sum(dtype=float), rtol=1e-6)
     assert sum_tree.draw(tree, KEY, 10_000).numpy().max() < 700
+
+
+@pytest.mark.parametrize("outputs", [2, 7])
+def test_the_tall_product_has_the_plain_first_and_second_derivatives(run, outputs):
+    x, kernel = random.normal(KEY, [300, 5]), random.normal(KEY, [5, outputs])
+
+    def derivatives(product):
+        def slope(inputs):
+            found, _ = gradients.gradient(
+                lambda p: (tf.reduce_mean(tf.sin(product(*p))), ()), inputs
+            )
+            return tf.reduce_sum(tf.square(trees.ravel(found)[0])), found
+
+        return trees.ravel(gradients.gradient(slope, (x, kernel)))[0]
+
+    assert_allclose(
+        run(lambda: derivatives(layout.tall_product)), derivatives(tf.matmul), atol=1e-6
+    )

@@ -1,35 +1,67 @@
 """Hints to XLA about what to keep in memory. None of them changes what is computed."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.python.eager import record
 
-# With fewer rows, a transposed copy costs more than it saves.
-_LEAST_ROWS = 256
+# With fewer rows or more, a transposed copy costs more than it saves.
+_ROWS = range(256, 4_097)
 
 
 def materialized(x: tf.Tensor) -> tf.Tensor:
-    """`x`, which XLA computes in full and does not fuse into what reads it. It has no gradient."""
+    """`x`, which XLA computes in full and does not fuse into what reads it."""
     if tf.executing_eagerly():
         return x
     return tf.ensure_shape(xla.optimization_barrier(x)[0], x.shape)
 
 
+@tf.RegisterGradient("XlaOptimizationBarrier")
+def _barrier_gradient(_: object, *upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    return upstream
+
+
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., tf.Tensor]:
+    """`tf.custom_gradient` for the tapes around the call.
+
+    TensorFlow's own keeps each graph that it is used in for good, and with it the run's buffers.
+    """
+
+    def call(*inputs: tf.Tensor) -> tf.Tensor:
+        tensors = list(map(tf.convert_to_tensor, inputs))
+        with record.stop_recording():
+            output, gradient = function(*tensors)
+        record.record_operation(function.__name__, [output], tensors, gradient)
+        return output
+
+    return call
+
+
 def tall_product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """x @ kernel, with a quicker gradient that cannot be differentiated again.
+    """x @ kernel, with a quicker gradient.
 
     The kernel's gradient sums over the rows of x, and XLA's fast routine needs them as columns.
     """
-    if x.shape[:-2] != kernel.shape[:-2] or (x.shape[-2] or 0) < _LEAST_ROWS:
+    if x.shape[:-2] != kernel.shape[:-2] or x.shape[-2] not in _ROWS:
         return tf.matmul(x, kernel)
     return _product(x, kernel)
 
 
-@tf.custom_gradient
+@custom_gradient
 def _product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tf.Tensor]]:
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        columns = materialized(tf.linalg.matrix_transpose(materialized(x)))
-        return tf.matmul(upstream, kernel, transpose_b=True), tf.matmul(columns, upstream)
+        upstream = tf.convert_to_tensor(upstream)
+        # Of the two factors, the narrower is the one to copy.
+        if upstream.shape[-1] < x.shape[-1]:
+            by_kernel = _transposed(tf.matmul(_transposed(upstream), x))
+        else:
+            by_kernel = tf.matmul(_transposed(x), upstream)
+        return tf.matmul(upstream, kernel, transpose_b=True), by_kernel
 
     return tf.matmul(x, kernel), gradient
+
+
+def _transposed(x: tf.Tensor) -> tf.Tensor:
+    return materialized(tf.linalg.matrix_transpose(materialized(x)))

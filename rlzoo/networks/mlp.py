@@ -27,7 +27,7 @@ class Network(Component, abc.ABC):
         """[..., inputs] to [..., outputs]. Weights with a leading axis M give [M, B, outputs]."""
 
     def apply_stack(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
-        """`apply` for weights with a leading axis, where only first derivatives are needed."""
+        """`apply` for weights with a leading axis, tuned for a few networks on one batch."""
         return self.apply(weights, x)
 
     def apply_varied(
@@ -96,7 +96,7 @@ class MLP(Network):
         if kernel.shape.rank > 2:
             return self._matmul(x, kernel) + tf.expand_dims(bias, -2)
         if x.shape.rank == 2:
-            return self._matmul(x, kernel) + bias
+            return self._matmul(x, kernel, tall_product) + bias
         leading = [-1 if length is None else length for length in x.shape[:-1]]
         rows = self._dense(layer, tf.reshape(x, [-1, x.shape[-1]]))
         return tf.reshape(rows, [*leading, kernel.shape[-1]])

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from rlzoo.component import Component, setting
 from rlzoo.maths import loops, random, trees
-from rlzoo.maths.layout import materialized
+from rlzoo.maths.layout import custom_gradient, materialized
 from rlzoo.maths.trees import Tree
 from rlzoo.networks.mlp import MLP
 
@@ -86,7 +86,7 @@ class Memory(Component, abc.ABC):
         kept = tf.cast(~first, x.dtype)[..., None]
         open_ = kept if valid is None else kept * tf.cast(tf.roll(valid, 1, 0), x.dtype)[..., None]
 
-        @tf.custom_gradient
+        @custom_gradient
         def run(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Tree]]:
             def forward(state: tf.Tensor, row: Tree) -> tuple[tf.Tensor, Tree]:
                 state *= row[1]
