@@ -13,51 +13,66 @@ from rlzoo.registry import register
 if TYPE_CHECKING:
     from rlzoo.abstraction.arrays import learn_model
     from rlzoo.algorithm import Algorithm
-    from rlzoo.api import adapt, evaluate, load_learner, load_policy, replan, resume, train
+    from rlzoo.api.critic import load_critic
+    from rlzoo.api.learner import Learner, load_learner
+    from rlzoo.api.playing import adapt, evaluate, load_policy
+    from rlzoo.api.recording import record
+    from rlzoo.api.replanning import replan
+    from rlzoo.api.training import resume, train
     from rlzoo.benchmarking.running import benchmark
     from rlzoo.checks.algorithms import check_algorithm
     from rlzoo.checks.environments import check_env
     from rlzoo.component import setting
-    from rlzoo.critic import load_critic
     from rlzoo.exporting.writing import export
+    from rlzoo.families.cloning import Cloning
+    from rlzoo.families.off_policy import OffPolicy, bootstrapped
+    from rlzoo.families.policy_steps import GradientStep, TrustRegion
     from rlzoo.feed import create_feed_dict
-    from rlzoo.learner import Learner
-    from rlzoo.recording import record
     from rlzoo.reporting.writing import report
     from rlzoo.spaces import Spaces
 
 _HOMES = {
     "Algorithm": "algorithm",
-    "Learner": "learner",
+    "Cloning": "families.cloning",
+    "GradientStep": "families.policy_steps",
+    "Learner": "api.learner",
+    "OffPolicy": "families.off_policy",
     "Spaces": "spaces",
-    "adapt": "api",
+    "TrustRegion": "families.policy_steps",
+    "adapt": "api.playing",
     "benchmark": "benchmarking.running",
+    "bootstrapped": "families.off_policy",
     "check_algorithm": "checks.algorithms",
     "check_env": "checks.environments",
     "create_feed_dict": "feed",
-    "evaluate": "api",
+    "evaluate": "api.playing",
     "export": "exporting.writing",
     "learn_model": "abstraction.arrays",
-    "load_critic": "critic",
-    "load_learner": "api",
-    "load_policy": "api",
-    "record": "recording",
-    "replan": "api",
+    "load_critic": "api.critic",
+    "load_learner": "api.learner",
+    "load_policy": "api.playing",
+    "record": "api.recording",
+    "replan": "api.replanning",
     "report": "reporting.writing",
-    "resume": "api",
+    "resume": "api.training",
     "setting": "component",
-    "train": "api",
+    "train": "api.training",
 }
 _WITHOUT_TENSORFLOW = {"benchmark", "report"}
 
 __all__ = [
     "Algorithm",
+    "Cloning",
+    "GradientStep",
     "Learner",
+    "OffPolicy",
     "RunError",
     "Spaces",
+    "TrustRegion",
     "UsageError",
     "adapt",
     "benchmark",
+    "bootstrapped",
     "check_algorithm",
     "check_env",
     "create_feed_dict",

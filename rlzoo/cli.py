@@ -22,6 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     options = _parse(list(sys.argv[1:] if argv is None else argv))
     logger, handler = logging.getLogger("rlzoo"), logging.StreamHandler()
+    level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
@@ -38,9 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         logger.removeHandler(handler)
         logger.propagate = True
+        logger.setLevel(level)
 
 
-def _parse(argv: list[str]) -> dict[str, Any]:
+def parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
+    """That of the whole command line, and each command's by its name."""
     parser = argparse_flags.ArgumentParser(
         prog="rlzoo",
         description="Train and evaluate reinforcement-learning agents.",
@@ -119,12 +122,16 @@ def _parse(argv: list[str]) -> dict[str, Any]:
     flag = check.add_mutually_exclusive_group(required=True).add_argument
     flag("--algorithm", help="a name from `rlzoo list`, or module:Class")
     flag("--env", help=env_help)
+    return parser, commands.choices
 
-    if argv and not argv[0].startswith("-") and argv[0] not in commands.choices:
-        parser.error(f"there is no command '{argv[0]}'.{nearest(argv[0], commands.choices)}")
+
+def _parse(argv: list[str]) -> dict[str, Any]:
+    parser, commands = parsers()
+    if argv and not argv[0].startswith("-") and argv[0] not in commands:
+        parser.error(f"there is no command '{argv[0]}'.{nearest(argv[0], commands)}")
     options, unknown = parser.parse_known_args(argv)
     if unknown:
-        chosen, name = commands.choices.get(argv[0], parser), unknown[0].partition("=")[0]
+        chosen, name = commands.get(argv[0], parser), unknown[0].partition("=")[0]
         chosen.error(f"'{name}' is not understood.{nearest(name, chosen._option_string_actions)}")
     return vars(options)
 

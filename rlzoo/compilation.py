@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework.ops import EagerTensor
 
+from rlzoo import devices
 from rlzoo.errors import UsageError
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
@@ -48,7 +49,7 @@ def compile_function(
     name = functools.cache(lambda: _shared_name(concrete.inference_fn.name))
 
     def run(leaves: Sequence[Any]) -> list[np.ndarray]:
-        tensors = list(map(host_tensor, leaves))
+        tensors = list(map(_on_host, leaves))
         if compile:
             outputs = call(name(), [*tensors, *captured], len(concrete.outputs)) or []
         else:
@@ -58,7 +59,7 @@ def compile_function(
     return run, trees.spec_of(concrete.structured_outputs)
 
 
-def host_tensor(array: Any) -> tf.Tensor:
+def _on_host(array: Any) -> tf.Tensor:
     """`tf.constant` on the CPU, without the operation that it runs, which is most of its time."""
     return array if isinstance(array, EagerTensor) else EagerTensor(array, _HOST)
 
@@ -109,19 +110,17 @@ class Slot:
             groups[leaf.dtype.name if packed else index].append(index)
         self._groups = list(groups.values())
         leaves = tf.nest.flatten(tree)
-        self._variables = [
-            tf.Variable(_pack([leaves[index] for index in group]), trainable=False)
-            for group in self._groups
-        ]
+        self._variables = [_variable([leaves[index] for index in group]) for group in self._groups]
 
     def read(self) -> Tree:
         leaves = {}
         for group, variable in zip(self._groups, self._variables, strict=True):
+            value = tf.cast(variable.read_value(), self._leaf_specs[group[0]].dtype)
             if len(group) == 1:
-                leaves[group[0]] = variable.read_value()
+                leaves[group[0]] = value
                 continue
             shapes = [self._leaf_specs[index].shape for index in group]
-            parts = tf.split(variable, [shape.num_elements() for shape in shapes])
+            parts = tf.split(value, [shape.num_elements() for shape in shapes])
             leaves.update(zip(group, map(_reshaped, parts, shapes), strict=True))
         return tf.nest.pack_sequence_as(self.spec, [leaves[i] for i in range(len(leaves))])
 
@@ -132,7 +131,7 @@ class Slot:
         before = [None] * len(leaves) if read is None else tf.nest.flatten(read)
         for group, variable in zip(self._groups, self._variables, strict=True):
             if any(leaves[index] is not before[index] for index in group):
-                variable.assign(_pack([leaves[index] for index in group]), read_value=False)
+                _assign(variable, _pack([leaves[index] for index in group]))
 
     def restore(self, saved: Tree) -> None:
         """Like `write`, but a leaf that is still on the disk is read in slices, to spare memory."""
@@ -141,7 +140,7 @@ class Slot:
         for group, variable in zip(self._groups, self._variables, strict=True):
             parts = [leaves[index] for index in group]
             if all(isinstance(part, np.ndarray | np.generic) for part in parts):
-                variable.assign(_pack(parts), read_value=False)
+                _assign(variable, _pack(parts))
             else:
                 _fill(variable, *parts)
 
@@ -169,6 +168,15 @@ class Slot:
                 )
 
 
+def _variable(leaves: list[tf.Tensor]) -> tf.Variable:
+    value = _pack(leaves)
+    return tf.Variable(tf.cast(value, devices.variable_type(value.dtype)), trainable=False)
+
+
+def _assign(variable: tf.Variable, value: Any) -> None:
+    variable.assign(tf.cast(value, variable.dtype), read_value=False)
+
+
 def _fill(variable: tf.Variable, source: Any) -> None:
     length, *rest = variable.shape
     rows = min(max(_RESTORED_AT_ONCE // math.prod(rest), 1), length)
@@ -176,10 +184,11 @@ def _fill(variable: tf.Variable, source: Any) -> None:
     def put(start: tf.Tensor, part: tf.Tensor) -> Tree:
         # Only XLA does this in place and leaves later reads of the variable free of copies.
         indices = start + tf.range(rows, dtype=tf.int64)[:, None]
-        variable.assign(tf.tensor_scatter_nd_update(variable, indices, part), read_value=False)
+        part = tf.cast(part, variable.dtype)
+        _assign(variable, tf.tensor_scatter_nd_update(variable, indices, part))
         return ()
 
-    spec = [tf.TensorSpec([], tf.int64), tf.TensorSpec([rows, *rest], variable.dtype)]
+    spec = [tf.TensorSpec([], tf.int64), tf.TensorSpec([rows, *rest], source.dtype)]
     run, _ = compile_function(put, spec, compile=True)
     for start in (*range(0, length - rows, rows), length - rows):
         run([np.int64(start), source[start : start + rows]])

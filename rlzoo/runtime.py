@@ -76,12 +76,13 @@ def is_quiet() -> bool:
 
 
 def import_tensorflow() -> None:
-    """Imports it quietly, and in half the usual time."""
+    """Imports it quietly and quickly. It will take a GPU's memory only as it needs it."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if "tensorflow" in sys.modules:
         return
-    # TensorFlow tries this import, which brings in Keras, SciPy and Matplotlib, and goes on without.
-    # `tf.keras` and `import keras` still work afterwards.
+    # TensorFlow tries this import, which brings in Keras, SciPy and Matplotlib, and goes on if it
+    # fails. `tf.keras` and `import keras` still work afterwards.
     sys.modules.setdefault(_KERAS, None)  # type: ignore[arg-type]
     try:
         with silenced(), collecting_rarely():

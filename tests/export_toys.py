@@ -15,13 +15,13 @@ from toys import KEY, Probe
 
 import rlzoo
 from rlzoo import masks, registry
+from rlzoo.api.reopening import configured
 from rlzoo.configuration.parsing import Statements
 from rlzoo.configuration.writing import resolved_text
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.maths import trees
 from rlzoo.networks import GRU, LSTM, MLP, KerasEncoder, ResNet
 from rlzoo.policy import pack_spaces, unpack_spaces
-from rlzoo.reopening import configured
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.folder import RunFolder
 from rlzoo.spaces import Spaces

@@ -26,7 +26,7 @@ from rlzoo.algorithms.sac import SAC
 from rlzoo.algorithms.trpo import TRPO
 from rlzoo.compiled import CartPole
 from rlzoo.environments.masking import MaskedEnv
-from rlzoo.experiment import Experiment
+from rlzoo.loop.experiment import Experiment
 from rlzoo.maths import gradients, random
 from rlzoo.networks import MLP, StochasticPolicy
 from rlzoo.policy import MaskedPolicy, TrainedPolicy

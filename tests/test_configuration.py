@@ -16,7 +16,7 @@ from rlzoo.configuration.building import Builder
 from rlzoo.configuration.names import isolated_gin
 from rlzoo.configuration.parsing import Statements
 from rlzoo.configuration.writing import resolved_text
-from rlzoo.experiment import Experiment
+from rlzoo.loop.experiment import Experiment
 from rlzoo.networks import MLP
 from rlzoo.presets import presets
 from rlzoo.samplers import Rollouts

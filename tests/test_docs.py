@@ -14,8 +14,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 import rlzoo
 from rlzoo import Spaces, UsageError, registry
 from rlzoo.buffers import Replay
-from rlzoo.cloning import Cloning
 from rlzoo.component import is_built_in
+from rlzoo.families.cloning import Cloning
 from rlzoo.samplers import MetaSampler, Rollouts
 from rlzoo.teams import Team
 

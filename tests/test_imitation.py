@@ -20,10 +20,10 @@ from rlzoo import masks
 from rlzoo.algorithms.bc import BC
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.buffers import Demonstrations
-from rlzoo.cloning import Cloning, cloned, cloning_loss
 from rlzoo.datasets.reading import read_episodes
 from rlzoo.datasets.writing import write_episodes
-from rlzoo.experiment import Experiment
+from rlzoo.families.cloning import Cloning, cloned, cloning_loss
+from rlzoo.loop.experiment import Experiment
 from rlzoo.maths import gradients, random, trees
 from rlzoo.networks import GRU, LSTM, MLP, SmallCNN
 from rlzoo.samplers import Rollouts

@@ -20,7 +20,7 @@ from rlzoo.algorithms.model_learning import ModelLearning
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.algorithms.td3 import TD3
 from rlzoo.buffers import Replay
-from rlzoo.inheriting import Merge, require_same_policy, without_uniform_actions
+from rlzoo.loop.inheriting import Merge, require_same_policy, without_uniform_actions
 from rlzoo.maths import trees
 from rlzoo.networks import MLP
 from rlzoo.runs import archives

@@ -12,7 +12,7 @@ from toys import KEY, Counter, assert_gradient, counter, fitted, started, tensor
 
 import rlzoo
 from rlzoo.algorithms.ppo import PPO
-from rlzoo.critic import Critic
+from rlzoo.api.critic import Critic
 from rlzoo.maths import gradients, random, trees
 from rlzoo.maths.windows import Minibatches
 from rlzoo.networks import GRU, LSTM, MLP, Memory

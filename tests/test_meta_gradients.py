@@ -14,9 +14,9 @@ from rlzoo.algorithms.dice import DiCE
 from rlzoo.algorithms.emaml import EMAML
 from rlzoo.algorithms.maml import MAML
 from rlzoo.algorithms.promp import ProMP
+from rlzoo.families.policy_steps import GradientStep, TrustRegion
 from rlzoo.maths import curvature, estimators, gradients, random, trees
 from rlzoo.networks import MLP
-from rlzoo.policy_steps import GradientStep, TrustRegion
 from rlzoo.samplers import DiceProcessor, LinearFeatureBaseline, MetaProcessor
 
 BOX = Box(-1, 1, (2,))

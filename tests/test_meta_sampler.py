@@ -18,9 +18,9 @@ from rlzoo import compiled, tasks
 from rlzoo.algorithms.maml import MAML
 from rlzoo.environments import families
 from rlzoo.environments.making import make_env
+from rlzoo.families.policy_steps import GradientStep
 from rlzoo.maths import random
 from rlzoo.networks import MLP
-from rlzoo.policy_steps import GradientStep
 from rlzoo.samplers import (
     DiceProcessor,
     LinearFeatureBaseline,

@@ -17,9 +17,9 @@ from rlzoo.algorithms.mbpo import MBPO
 from rlzoo.algorithms.svg import SVG
 from rlzoo.buffers import Dataset, PrioritizedReplay, Replay
 from rlzoo.dynamics import Ensemble, ModelRollouts
+from rlzoo.families.policy_steps import GradientStep
 from rlzoo.maths import gradients, random, trees
 from rlzoo.networks import MLP
-from rlzoo.policy_steps import GradientStep
 from rlzoo.samplers import Rollouts
 
 SMALL = MLP((5,), initializer="fan_in")

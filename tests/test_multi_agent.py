@@ -19,7 +19,7 @@ from rlzoo.algorithms.maddpg import MADDPG
 from rlzoo.algorithms.mappo import MAPPO
 from rlzoo.algorithms.matd3 import MATD3
 from rlzoo.algorithms.ppo import PPO
-from rlzoo.batches import joint_inputs, joint_steps
+from rlzoo.api.batches import joint_inputs, joint_steps
 from rlzoo.buffers import Replay
 from rlzoo.compiled import Spread
 from rlzoo.maths import gradients, random, trees

@@ -27,9 +27,9 @@ from rlzoo.algorithms.dqn import DQN
 from rlzoo.algorithms.sac import SAC
 from rlzoo.algorithms.td3 import TD3
 from rlzoo.buffers import Replay
+from rlzoo.families.off_policy import UniformPolicy, bootstrapped
 from rlzoo.maths import gradients, random, trees
 from rlzoo.networks import MLP
-from rlzoo.off_policy import UniformPolicy, bootstrapped
 from rlzoo.samplers import Rollouts
 
 LINEAR = {"policy_network": MLP(()), "critic_network": MLP(())}

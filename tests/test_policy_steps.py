@@ -11,10 +11,10 @@ from toys import KEY, assert_gradient, fitted
 
 import rlzoo
 from rlzoo.algorithms.vpg import VPG
+from rlzoo.families.policy_steps import Surrogate, TrustRegion
 from rlzoo.maths import curvature, gradients, random
 from rlzoo.maths.distributions import Gaussian
 from rlzoo.networks import MLP
-from rlzoo.policy_steps import Surrogate, TrustRegion
 
 
 def step(loss, **settings):

@@ -12,6 +12,7 @@ import pytest
 from toys import assert_same_run, rows
 
 import rlzoo
+from rlzoo import devices
 
 ENDLESS = ["train", "--algorithm", "ppo", "--env", "CartPole-v1", "--total_steps", "1e9"]
 ENDLESS += ["--gin_param", "train.log_every = 1", "--run_dir", "run"]
@@ -72,7 +73,8 @@ def test_a_signal_writes_a_checkpoint_and_a_second_process_is_refused(spawn, com
     assert Path("run/checkpoints", f"step_{int(rows('run')[-1]['step']):015d}.npz").exists()
     assert output == "" and "\r" not in errors and "Traceback" not in errors
     first, *_, progress, last = errors.splitlines()
-    assert first == "Training in run. Acting runs on LiteRT." and "rlzoo resume run" in last
+    assert first == f"Training in run, on {devices.current()}. Acting runs on LiteRT."
+    assert "rlzoo resume run" in last
     assert all(word in progress for word in ("return", "steps/s", "left"))
 
 

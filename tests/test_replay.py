@@ -14,8 +14,8 @@ from rlzoo.algorithms.dqn import DQN
 from rlzoo.algorithms.sac import SAC
 from rlzoo.algorithms.td3 import TD3
 from rlzoo.buffers import PrioritizedReplay, Replay
+from rlzoo.families.off_policy import bootstrapped
 from rlzoo.maths import sum_tree, trees
-from rlzoo.off_policy import bootstrapped
 from rlzoo.samplers import Rollouts
 
 both_kinds = pytest.mark.parametrize("kind", [Replay, PrioritizedReplay])

@@ -15,10 +15,10 @@ from team_toys import KeyedShifts
 from toys import Counter, Lever
 
 import rlzoo
+from rlzoo.api.filming import filming
 from rlzoo.environments.recipes import Recipe
 from rlzoo.environments.rendering import Camera
-from rlzoo.experiment import Experiment
-from rlzoo.filming import filming
+from rlzoo.loop.experiment import Experiment
 from rlzoo.runs.videos import writing_video
 
 QUICK = {"total_steps": 4, "eval_every": 0, "compile": False}

@@ -25,9 +25,9 @@ import rlzoo
 from rlzoo import masks
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.environments.serving import picked
-from rlzoo.experiment import Experiment
+from rlzoo.families.off_policy import UniformPolicy
+from rlzoo.loop.experiment import Experiment
 from rlzoo.maths import random
-from rlzoo.off_policy import UniformPolicy
 from rlzoo.samplers import Rollouts
 from rlzoo.samplers.results import InfoValues
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Discrete
 
 import rlzoo
-from rlzoo.experiment import Experiment
+from rlzoo.loop.experiment import Experiment
 from rlzoo.maths import random, trees
 from rlzoo.maths.random import Noise
 from rlzoo.runs import archives

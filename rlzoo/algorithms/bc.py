@@ -5,8 +5,9 @@ import dataclasses
 import tensorflow as tf
 
 from rlzoo.buffers import Buffer, OnPolicy
-from rlzoo.cloning import Cloning, cloned
 from rlzoo.component import fixed, setting
+from rlzoo.families.cloning import Cloning, cloned
+from rlzoo.families.stochastic_actor import StochasticActor
 from rlzoo.feed import Feed
 from rlzoo.maths import gradients
 from rlzoo.maths.annealing import Annealed
@@ -14,7 +15,6 @@ from rlzoo.maths.trees import Tree
 from rlzoo.registry import register
 from rlzoo.samplers import Rollouts, Sampler
 from rlzoo.schedule import Phase, Updates
-from rlzoo.stochastic_actor import StochasticActor
 
 
 @register("bc")

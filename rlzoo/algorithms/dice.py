@@ -5,9 +5,9 @@ import dataclasses
 import tensorflow as tf
 
 from rlzoo.component import setting
+from rlzoo.families.meta_learner import OneOuterStep
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators
-from rlzoo.meta_learner import OneOuterStep
 from rlzoo.registry import register
 from rlzoo.samplers import DiceProcessor
 

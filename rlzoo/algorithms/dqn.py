@@ -6,6 +6,7 @@ import tensorflow as tf
 from gymnasium.spaces import Discrete
 
 from rlzoo.component import setting
+from rlzoo.families.off_policy import OffPolicy, bootstrapped
 from rlzoo.feed import Feed
 from rlzoo.maths import gradients, random
 from rlzoo.maths.annealing import Annealed, anneal
@@ -14,7 +15,6 @@ from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Network
 from rlzoo.networks.encoders import EncoderChoice, encoder_setting
-from rlzoo.off_policy import OffPolicy, bootstrapped
 from rlzoo.registry import register
 from rlzoo.samplers import Rollouts, Sampler
 from rlzoo.schedule import Update

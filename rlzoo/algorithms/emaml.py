@@ -5,8 +5,8 @@ import dataclasses
 import tensorflow as tf
 
 from rlzoo.algorithms.maml import MAML
+from rlzoo.families.meta_learner import task_means
 from rlzoo.feed import Feed
-from rlzoo.meta_learner import task_means
 from rlzoo.registry import register
 
 

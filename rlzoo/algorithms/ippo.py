@@ -7,12 +7,12 @@ import tensorflow as tf
 
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.component import fixed, setting
+from rlzoo.families.multi_agent import MultiAgent, joint_action, next_values, noise_for
 from rlzoo.feed import FLOAT, Feed, FeedSpec
 from rlzoo.maths import gradients, random, returns, statistics, trees
 from rlzoo.maths.annealing import Annealed
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
-from rlzoo.multi_agent import MultiAgent, joint_action, next_values, noise_for
 from rlzoo.networks import StochasticPolicy
 from rlzoo.networks.teams import TeamFeatures, by_group
 from rlzoo.registry import register

@@ -9,14 +9,14 @@ import tensorflow as tf
 
 from rlzoo.component import fixed, setting
 from rlzoo.errors import UsageError
+from rlzoo.families.multi_agent import MultiAgent, joint_action, next_values, noise_for
+from rlzoo.families.off_policy import OffPolicy, bootstrapped
 from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths import gradients, random, statistics, trees
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
-from rlzoo.multi_agent import MultiAgent, joint_action, next_values, noise_for
 from rlzoo.networks import MLP, Network, Relaxation
 from rlzoo.networks.teams import TeamFeatures, joint_vector
-from rlzoo.off_policy import OffPolicy, bootstrapped
 from rlzoo.registry import register
 from rlzoo.samplers import Rollouts, Sampler
 

@@ -6,9 +6,9 @@ from typing import Literal
 import tensorflow as tf
 
 from rlzoo.component import setting
+from rlzoo.families.meta_learner import OneOuterStep
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators
-from rlzoo.meta_learner import OneOuterStep
 from rlzoo.registry import register
 
 

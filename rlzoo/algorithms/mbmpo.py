@@ -8,12 +8,12 @@ from rlzoo.algorithms.maml import MAML
 from rlzoo.buffers import Dataset, EpisodeStarts, OnPolicy
 from rlzoo.component import fixed, setting
 from rlzoo.dynamics import Ensemble, ModelRollouts
+from rlzoo.families.model_based import ModelBased
+from rlzoo.families.off_policy import UniformPolicy
 from rlzoo.feed import FLAG, Feed, batch_spec
 from rlzoo.maths import loops, random, trees
 from rlzoo.maths.trees import Tree
-from rlzoo.model_based import ModelBased
 from rlzoo.networks import MLP, Network
-from rlzoo.off_policy import UniformPolicy
 from rlzoo.registry import register
 from rlzoo.samplers import PerTask, Rollouts
 from rlzoo.schedule import Collect, Imagine, Phase, Steps, Update

@@ -8,10 +8,10 @@ from rlzoo.algorithms.sac import SAC
 from rlzoo.buffers import Buffer, RecentRollouts
 from rlzoo.component import fixed, setting
 from rlzoo.dynamics import Ensemble, ModelRollouts
+from rlzoo.families.model_based import ModelBased
 from rlzoo.feed import Feed
 from rlzoo.maths import random
 from rlzoo.maths.trees import Tree
-from rlzoo.model_based import ModelBased
 from rlzoo.networks import MLP, Network
 from rlzoo.registry import register
 from rlzoo.schedule import Imagine, Phase, Update

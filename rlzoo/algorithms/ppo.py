@@ -5,8 +5,8 @@ import math
 
 import tensorflow as tf
 
-from rlzoo.actor_critic import ActorCritic
 from rlzoo.component import setting
+from rlzoo.families.actor_critic import ActorCritic
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators, gradients, loops, statistics, trees
 from rlzoo.maths.annealing import Annealed, anneal

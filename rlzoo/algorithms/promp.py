@@ -5,12 +5,12 @@ import dataclasses
 import tensorflow as tf
 
 from rlzoo.component import SettingError, setting
+from rlzoo.families.meta_learner import MetaLearner, task_means
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators, gradients, loops
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
-from rlzoo.meta_learner import MetaLearner, task_means
 from rlzoo.registry import register
 
 

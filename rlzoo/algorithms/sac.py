@@ -8,6 +8,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Discrete
 
 from rlzoo.component import setting
+from rlzoo.families.off_policy import OffPolicy, bootstrapped
 from rlzoo.feed import Feed
 from rlzoo.maths import gradients, random
 from rlzoo.maths.annealing import anneal
@@ -16,7 +17,6 @@ from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Critics, Network
 from rlzoo.networks.encoders import EncoderChoice, encoder_setting
-from rlzoo.off_policy import OffPolicy, bootstrapped
 from rlzoo.registry import register
 
 _NETWORK = MLP((256, 256), "relu", "fan_in")

@@ -12,15 +12,15 @@ from rlzoo.buffers import Buffer, Replay
 from rlzoo.component import setting
 from rlzoo.dynamics import Dynamics, Ensemble
 from rlzoo.errors import UsageError
+from rlzoo.families.model_based import ModelBased
+from rlzoo.families.off_policy import OffPolicy, bootstrapped
 from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec
 from rlzoo.maths import gradients, random
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.distributions import Gaussian
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
-from rlzoo.model_based import ModelBased
 from rlzoo.networks import MLP, Network
-from rlzoo.off_policy import OffPolicy, bootstrapped
 from rlzoo.registry import register
 from rlzoo.samplers import Rollouts, Sampler
 from rlzoo.schedule import Phase, Update

@@ -6,13 +6,13 @@ import tensorflow as tf
 from gymnasium.spaces import Box
 
 from rlzoo.component import setting
+from rlzoo.families.off_policy import OffPolicy, bootstrapped
 from rlzoo.feed import Feed
 from rlzoo.maths import gradients, random
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Critics, Network
-from rlzoo.off_policy import OffPolicy, bootstrapped
 from rlzoo.registry import register
 
 _NETWORK = MLP((256, 256), "relu", "fan_in")

@@ -4,7 +4,7 @@ import dataclasses
 
 from rlzoo.algorithms.vpg import VPG
 from rlzoo.component import setting
-from rlzoo.policy_steps import PolicyStep, TrustRegion
+from rlzoo.families.policy_steps import PolicyStep, TrustRegion
 from rlzoo.registry import register
 from rlzoo.samplers import Rollouts, Sampler
 

@@ -4,14 +4,14 @@ import dataclasses
 
 import tensorflow as tf
 
-from rlzoo.actor_critic import ActorCritic
 from rlzoo.component import fixed, setting
+from rlzoo.families.actor_critic import ActorCritic
+from rlzoo.families.policy_steps import GradientStep, PolicyStep, Surrogate
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators, gradients, loops, random, statistics, trees
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
-from rlzoo.policy_steps import GradientStep, PolicyStep, Surrogate
 from rlzoo.registry import register
 from rlzoo.samplers import Rollouts, Sampler
 

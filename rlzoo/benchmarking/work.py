@@ -6,15 +6,17 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from rlzoo import api, registry
+from rlzoo import registry
+from rlzoo.api.playing import evaluate
+from rlzoo.api.recording import record
+from rlzoo.api.reopening import configured
+from rlzoo.api.training import resume, train
 from rlzoo.benchmarking.cases import Case, Run
 from rlzoo.benchmarking.folders import SuiteRunFolder
 from rlzoo.benchmarking.jobs import Facts
 from rlzoo.configuration.parsing import Binding
 from rlzoo.environments.making import env_name
 from rlzoo.errors import RunError, UsageError
-from rlzoo.recording import record
-from rlzoo.reopening import configured
 from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers import MetaSampler
 
@@ -49,12 +51,12 @@ def train_and_score(run: Run, root: Path) -> dict[str, Any]:
     case, folder = run.case, SuiteRunFolder(root, run)
     if folder.can_resume():
         folder.point_at_demonstrations()
-        api.resume(folder.path)
+        resume(folder.path)
     else:
         folder.clear()
         gin = [case.statements.text, *_demonstrated(run, root)]
-        api.train(gin_param=gin, seed=run.seed, run_dir=folder.path)
-    evaluation = api.evaluate(
+        train(gin_param=gin, seed=run.seed, run_dir=folder.path)
+    evaluation = evaluate(
         folder.path, case.episodes, seed=run.seed, adaptation_steps=case.adaptation_steps
     )
     return dataclasses.asdict(evaluation)

@@ -21,13 +21,13 @@ from rlzoo.datasets.writing import write_episodes
 from rlzoo.environments.making import spaces_of
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import Trial
-from rlzoo.experiment import Experiment
 from rlzoo.importing import import_module
+from rlzoo.loop.experiment import Experiment
+from rlzoo.loop.training import Trainer
 from rlzoo.maths import trees
 from rlzoo.maths.gradients import is_frozen
 from rlzoo.maths.trees import Tree
 from rlzoo.runs import archives
-from rlzoo.training import Trainer
 
 
 def check_algorithm(algorithm: str | Algorithm) -> Report:

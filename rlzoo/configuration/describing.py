@@ -11,8 +11,8 @@ from rlzoo.component import Component, default_of, describe_bounds, setting_type
 from rlzoo.configuration.names import component_names
 from rlzoo.configuration.writing import value_text
 from rlzoo.errors import UsageError, nearest
-from rlzoo.experiment import Experiment
 from rlzoo.importing import import_module
+from rlzoo.loop.experiment import Experiment
 from rlzoo.spaces import SIMPLE_SPACES
 
 

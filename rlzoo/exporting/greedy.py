@@ -12,9 +12,9 @@ from rlzoo.acting import acting_step
 from rlzoo.algorithm import Algorithm
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.errors import UsageError
+from rlzoo.families.multi_agent import MultiAgent
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
-from rlzoo.multi_agent import MultiAgent
 from rlzoo.spaces import Agent, Spaces, blank, structure
 from rlzoo.teams import Team
 

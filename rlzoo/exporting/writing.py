@@ -11,12 +11,12 @@ from pathlib import Path
 import tensorflow as tf
 
 from rlzoo import runtime
+from rlzoo.api.reopening import PathLike, without_environment
 from rlzoo.errors import UsageError, nearest
 from rlzoo.exporting import litert, onnx, savedmodel
 from rlzoo.exporting.graphs import graph_of
 from rlzoo.exporting.greedy import Greedy, by_agent
 from rlzoo.exporting.names import file_stems
-from rlzoo.reopening import PathLike, without_environment
 from rlzoo.runs.files import writing
 from rlzoo.spaces import Agent
 

@@ -16,7 +16,6 @@ from rlzoo.maths.annealing import anneal
 from rlzoo.maths.distributions import SquashedGaussian
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Network
-from rlzoo.off_policy import OffPolicy, bootstrapped
 
 # The default sizes are SAC's. The paper has five critics of (512, 512, 512), far slower on a CPU.
 NETWORK = MLP(hidden=(256, 256), activation="relu", initializer="fan_in")
@@ -43,7 +42,7 @@ def quantile_huber_loss(atoms: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
 
 @rlzoo.register("tqc")
 @dataclasses.dataclass(frozen=True)
-class TQC(OffPolicy):
+class TQC(rlzoo.OffPolicy):
     """Truncated Quantile Critics: SAC with critics of quantiles, less the highest in targets."""
 
     action_spaces = (Box,)
@@ -114,7 +113,7 @@ class TQC(OffPolicy):
         next_policy = self.policy(params["actor"], next_features)
         mixture = self.atoms(state["target_critics"], next_features, next_policy.sample(next_noise))
         kept = truncate(mixture, self.dropped)
-        targets = bootstrapped(feed, kept - alpha * next_policy.sample_log_prob(next_noise))
+        targets = rlzoo.bootstrapped(feed, kept - alpha * next_policy.sample_log_prob(next_noise))
 
         def critic_loss(critics: Tree) -> tuple[tf.Tensor, Feed]:
             atoms = self.atoms(critics, features, feed["action"])

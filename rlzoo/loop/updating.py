@@ -12,11 +12,11 @@ from rlzoo.algorithm import Algorithm
 from rlzoo.compilation import Slot, compile_function
 from rlzoo.errors import RunError, UsageError
 from rlzoo.feed import Feed, create_feed_dict
+from rlzoo.loop.iteration import CLOCK, Iteration, make_clock, read_clock
+from rlzoo.loop.storage import Storage
 from rlzoo.maths import loops, random, trees
 from rlzoo.maths.trees import Tree
 from rlzoo.schedule import Update
-from rlzoo.stages.iteration import CLOCK, Iteration, make_clock, read_clock
-from rlzoo.storage import Storage
 
 
 class Updating:

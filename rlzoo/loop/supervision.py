@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rlzoo import devices
 from rlzoo.errors import RunError
 from rlzoo.evaluation import Evaluator, Interrupted, Trial
-from rlzoo.experiment import Experiment
+from rlzoo.loop.experiment import Experiment
+from rlzoo.loop.training import Trainer
 from rlzoo.maths.trees import Tree
 from rlzoo.policy import pack_spaces
 from rlzoo.runs.checkpoints import Checkpoints
@@ -20,7 +22,6 @@ from rlzoo.runs.folder import RunFolder
 from rlzoo.runs.logs import Logs
 from rlzoo.runs.progress import Progress
 from rlzoo.samplers.episodes import Purpose, episode_seed
-from rlzoo.training import Trainer
 
 _log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ class Supervisor:
             if trainer.backends
             else "It takes no steps"
         )
-        _log.info(f"Training in {self._folder.path}. {acting}.")
+        _log.info(f"Training in {self._folder.path}, on {devices.current()}. {acting}.")
         with _caught_signals() as signals:
             try:
                 stopping = self._settle(progress, signals)

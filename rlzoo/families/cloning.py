@@ -6,12 +6,12 @@ import tensorflow as tf
 
 from rlzoo.buffers import FromDemonstrations
 from rlzoo.component import setting
+from rlzoo.families.stochastic_actor import StochasticActor
 from rlzoo.feed import FLAG, Feed, batch_spec
 from rlzoo.maths import gradients, loops, statistics
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
 from rlzoo.schedule import Update
-from rlzoo.stochastic_actor import StochasticActor
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,8 +4,9 @@ import dataclasses
 
 import tensorflow as tf
 
-from rlzoo.cloning import Cloning, cloned
 from rlzoo.component import setting
+from rlzoo.families.cloning import Cloning, cloned
+from rlzoo.families.stochastic_actor import StochasticActor
 from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec, transition_spec
 from rlzoo.maths import gradients, random, statistics
 from rlzoo.maths.trees import Tree
@@ -14,7 +15,6 @@ from rlzoo.samplers import ClipRewards, Processor, Rollouts, ScaleRewards
 from rlzoo.schedule import Collect, Phase, Update
 from rlzoo.signals import Extrinsic, Signal
 from rlzoo.signals.mix import Mix
-from rlzoo.stochastic_actor import StochasticActor
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,12 +14,12 @@ from rlzoo.algorithm import Algorithm
 from rlzoo.buffers import OnPolicy
 from rlzoo.component import setting
 from rlzoo.errors import UsageError
+from rlzoo.families.policy_steps import PolicyStep, Surrogate, TrustRegion
 from rlzoo.feed import FLAG, FLOAT, Feed, FeedSpec, batch_spec
 from rlzoo.maths import estimators, gradients, statistics, trees
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Features, Network, StochasticPolicy
-from rlzoo.policy_steps import PolicyStep, Surrogate, TrustRegion
 from rlzoo.samplers import MetaProcessor, MetaSampler, PathProcessor
 
 

@@ -7,14 +7,14 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from rlzoo import masks, runtime
+from rlzoo import masks
 from rlzoo.algorithm import Algorithm
 from rlzoo.configuration.building import Builder
 from rlzoo.configuration.names import isolated_gin
 from rlzoo.configuration.parsing import Binding, Statements
 from rlzoo.configuration.writing import value_text
 from rlzoo.errors import UsageError
-from rlzoo.experiment import Experiment
+from rlzoo.loop.experiment import Experiment
 from rlzoo.maths.trees import Tree
 from rlzoo.policy import unpack_spaces
 from rlzoo.runs.checkpoints import Checkpoints
@@ -44,8 +44,10 @@ def reopened(
     if "eval_episodes" in settings:
         raise UsageError("eval_episodes is for evaluations during training. Pass episodes.")
     folder, statements = open_run(run_dir)
-    with configured(statements, settings, skip=["callbacks"]) as (experiment, builder):
-        runtime.use_threads(experiment.threads)
+    with (
+        configured(statements, settings, skip=["callbacks"]) as (experiment, builder),
+        experiment.hardware(or_any=settings.get("device") is None),
+    ):
         algorithm, params = _load(folder, experiment, checkpoint)
         with experiment.world() as world:
             builder.refuse_unknown()

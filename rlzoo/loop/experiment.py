@@ -6,7 +6,9 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from rlzoo import masks, registry
+import tensorflow as tf
+
+from rlzoo import devices, masks, registry, runtime
 from rlzoo.algorithm import Algorithm
 from rlzoo.compiled import CompiledEnv
 from rlzoo.component import Component, setting
@@ -15,10 +17,10 @@ from rlzoo.environments.making import joined, spaces_of, warn_of_unsaved_statist
 from rlzoo.environments.masking import MaskedEnv, Masking, find_masks
 from rlzoo.environments.recipes import Recipe
 from rlzoo.errors import UsageError
-from rlzoo.inheriting import without_uniform_actions
+from rlzoo.loop.inheriting import without_uniform_actions
+from rlzoo.loop.training import Trainer
 from rlzoo.samplers.sampler import World
 from rlzoo.spaces import Spaces
-from rlzoo.training import Trainer
 
 _log = logging.getLogger(__name__)
 
@@ -56,6 +58,9 @@ class Experiment(Component):
     checkpoint_seconds: float = setting(300.0, "Time between checkpoints.", at_least=0)
     compile: bool = setting(True, "False runs everything as plain Python, for a debugger.")
     threads: int = setting(1, "TensorFlow's threads.", at_least=1, at_most=1024)
+    device: str | None = setting(
+        None, "Such as 'CPU' or 'GPU:1'. None is the first GPU that TensorFlow sees, or the CPU."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,6 +70,13 @@ class Experiment(Component):
     @classmethod
     def gin_name(cls) -> str:
         return "train"
+
+    @contextlib.contextmanager
+    def hardware(self, *, or_any: bool = False) -> Iterator[None]:
+        """Its threads and its device. With `or_any`, a machine that lacks that uses its own."""
+        runtime.use_threads(self.threads)
+        with tf.device((devices.find if or_any else devices.require)(self.device)):
+            yield
 
     def make_trainer(self) -> Trainer:
         """A trainer that has checked and compiled everything, and is yet to be started."""

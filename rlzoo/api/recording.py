@@ -11,13 +11,13 @@ import gymnasium
 import numpy as np
 
 from rlzoo import masks
+from rlzoo.api.reopening import PathLike, reopened
 from rlzoo.datasets.writing import require_free, write_episodes
 from rlzoo.environments.masking import MaskedEnv
 from rlzoo.errors import UsageError
 from rlzoo.evaluation import run_episodes
 from rlzoo.maths.trees import Tree
 from rlzoo.policy import TrainedPolicy
-from rlzoo.reopening import PathLike, reopened
 from rlzoo.samplers import MetaSampler
 from rlzoo.samplers.episodes import Purpose, episode_seed
 from rlzoo.spaces import Spaces, structure

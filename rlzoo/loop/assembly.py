@@ -10,11 +10,13 @@ from rlzoo.algorithm import Algorithm
 from rlzoo.buffers import Buffer
 from rlzoo.compilation import Slot
 from rlzoo.feed import FeedSpec
+from rlzoo.loop.collecting import Collecting
+from rlzoo.loop.imagining import Imagining
+from rlzoo.loop.storage import Storage
+from rlzoo.loop.updating import Updating
 from rlzoo.maths import random, trees
 from rlzoo.samplers.sampler import Collector, World
 from rlzoo.schedule import Collect, Imagine, Phase, Update
-from rlzoo.stages import Collecting, Imagining, Updating
-from rlzoo.storage import Storage
 
 
 class Assembly:

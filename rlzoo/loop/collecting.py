@@ -8,11 +8,11 @@ import tensorflow as tf
 from rlzoo.acting import Policy
 from rlzoo.compilation import Slot, compile_function, output_spec
 from rlzoo.feed import FLOAT, Feed
+from rlzoo.loop.iteration import CLOCK, Iteration, make_clock, read_clock
+from rlzoo.loop.storage import Storage
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers import Processor
 from rlzoo.samplers.sampler import Collector
-from rlzoo.stages.iteration import CLOCK, Iteration, make_clock, read_clock
-from rlzoo.storage import Storage
 
 
 class Collecting:

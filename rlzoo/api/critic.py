@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo import masks
-from rlzoo.actor_critic import ActorCritic
+from rlzoo.api.reopening import PathLike, without_environment
 from rlzoo.compilation import Slot
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.errors import UsageError
+from rlzoo.families.actor_critic import ActorCritic
 from rlzoo.maths import random, statistics
 from rlzoo.maths.trees import Tree
-from rlzoo.reopening import PathLike, without_environment
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.folder import RunFolder
 from rlzoo.signals import Extrinsic

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from rlzoo.errors import UsageError
+from rlzoo.families.off_policy import UniformPolicy
+from rlzoo.loop.training import Trainer
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
-from rlzoo.off_policy import UniformPolicy
 from rlzoo.policy import unpack_spaces
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.folder import RunFolder
 from rlzoo.schedule import Collect, Phase
-from rlzoo.training import Trainer
 
 # The keys by which `gradients.init_adam` and `statistics.init_moments` are known in any state.
 _ADAM, _MOMENTS = {"count", "mean", "square"}, {"count", "mean", "variance"}

@@ -6,10 +6,10 @@ import tensorflow as tf
 from rlzoo.algorithm import Algorithm
 from rlzoo.compilation import Slot, compile_function
 from rlzoo.feed import Feed, batch_spec, create_feed_dict
+from rlzoo.loop.iteration import CLOCK, Iteration, make_clock, read_clock
+from rlzoo.loop.storage import Storage
 from rlzoo.maths import random, trees
 from rlzoo.schedule import Imagine, is_due
-from rlzoo.stages.iteration import CLOCK, Iteration, make_clock, read_clock
-from rlzoo.storage import Storage
 
 
 class Imagining:

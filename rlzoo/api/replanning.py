@@ -9,14 +9,43 @@ import tensorflow as tf
 from rlzoo.abstraction import model
 from rlzoo.abstraction.arrays import summed
 from rlzoo.algorithms.model_learning import ModelLearning
+from rlzoo.api.reopening import PathLike, without_environment
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.errors import UsageError
 from rlzoo.maths.trees import Tree
+from rlzoo.policy import TrainedPolicy
+from rlzoo.runs.checkpoints import Checkpoints
+from rlzoo.runs.folder import RunFolder
 
 _CHUNK = 4_096
 
 
-def replanned(
+def replan(
+    run_dir: PathLike,
+    reward: Callable[..., Any] | None = None,
+    terminated: Callable[..., Any] | None = None,
+    *,
+    goal: Sequence[Any] | None = None,
+) -> TrainedPolicy:
+    """A model-learning run's policy for a new goal, with no new steps and no training.
+
+    Args:
+        run_dir: The run's folder, which is left as it is.
+        reward: Maps NumPy batches of (observation, action, next_observation) to new rewards.
+        terminated: Likewise, to the steps that now end an episode too.
+        goal: In place of a reward, observations. Reaching the abstract state of any pays and ends.
+    """
+    with without_environment(run_dir, "last") as (_, algorithm, params):
+        if not isinstance(algorithm, ModelLearning):
+            raise UsageError(f"{algorithm.gin_name()} has no plan. replan takes model-learning.")
+    slots = Checkpoints(RunFolder(run_dir).checkpoints).load_tensors()
+    # Its schedule fills the dataset last of all buffers.
+    dataset = slots[max(name for name in slots if name.startswith("buffer"))]
+    params = _replanned(algorithm, params, dataset, reward, terminated, goal)
+    return TrainedPolicy(algorithm, algorithm.spaces, params)
+
+
+def _replanned(
     algorithm: ModelLearning,
     params: Tree,
     dataset: Tree,

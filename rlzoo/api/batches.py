@@ -9,10 +9,10 @@ from gymnasium.spaces import Box, Discrete, Space
 
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.errors import UsageError, nearest
+from rlzoo.families.multi_agent import joint_action
 from rlzoo.feed import Feed, create_feed_dict
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
-from rlzoo.multi_agent import joint_action
 from rlzoo.spaces import Agent, Spaces, blank, structure
 from rlzoo.teams import Team, listed
 

@@ -8,13 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.acting import acting_step, action_unpacker, draw_noise
-from rlzoo.batches import joint_inputs, joint_steps
+from rlzoo.api.batches import joint_inputs, joint_steps
+from rlzoo.api.reopening import PathLike, without_environment
+from rlzoo.compilation import Slot
 from rlzoo.environments.making import make_env, spaces_of
 from rlzoo.errors import RunError, UsageError
+from rlzoo.families.multi_agent import MultiAgent
 from rlzoo.feed import Feed
 from rlzoo.maths import random
 from rlzoo.maths.trees import Tree
-from rlzoo.multi_agent import MultiAgent
+from rlzoo.runs.checkpoints import Checkpoints
+from rlzoo.runs.folder import RunFolder
 from rlzoo.spaces import Agent, Spaces
 from rlzoo.teams import Team
 
@@ -122,3 +126,15 @@ def _spaces(env: Any) -> Spaces:
         with contextlib.closing(make_env(env, {}, ())) as made:
             return spaces_of(made)
     return spaces_of(make_env(lambda: env, {}, ()))
+
+
+def load_learner(run_dir: PathLike, seed: int = 0) -> Learner:
+    """A multi-agent run's last state, to query or to train by hand. The run is left as it is."""
+    with without_environment(run_dir, "last") as (_, algorithm, _):
+        if not isinstance(algorithm, MultiAgent):
+            raise UsageError(f"{algorithm.gin_name()} trains one agent, so it has no Learner.")
+        learner = Learner(algorithm, algorithm.team.by_agent, seed)
+    slot = Slot("algorithm", learner.state)
+    slot.restore(Checkpoints(RunFolder(run_dir).checkpoints).load_tensors()["algorithm"])
+    learner.state = slot.read()
+    return learner

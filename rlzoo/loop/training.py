@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from rlzoo.algorithm import Algorithm
-from rlzoo.assembly import Assembly
 from rlzoo.errors import UsageError
+from rlzoo.loop.assembly import Assembly
+from rlzoo.loop.iteration import Iteration
 from rlzoo.maths import random
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.sampler import World
 from rlzoo.schedule import Phase, Updates
-from rlzoo.stages import Iteration
 
 
 @dataclasses.dataclass

@@ -1,0 +1,110 @@
+"""A run's policy at play: scored, adapted to a task, or loaded for a user to call."""
+
+import contextlib
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any
+
+from rlzoo import masks
+from rlzoo.api.filming import filming
+from rlzoo.api.reopening import PathLike, reopened, without_environment
+from rlzoo.errors import UsageError
+from rlzoo.evaluation import Evaluation, Trial
+from rlzoo.policy import AdaptedPolicy, MaskedPolicy, TeamPolicy, TrainedPolicy
+from rlzoo.samplers import MetaSampler
+from rlzoo.samplers.episodes import Purpose, episode_seed
+from rlzoo.teams import Team
+
+_log = logging.getLogger(__name__)
+
+
+def evaluate(
+    run_dir: PathLike,
+    episodes: int = 10,
+    *,
+    env: Any = None,
+    seed: int = 0,
+    checkpoint: str = "last",
+    stochastic: bool = False,
+    adaptation_steps: int | None = None,
+    video: PathLike | None = None,
+    **settings: Any,
+) -> Evaluation:
+    """Scores a run's policy on episodes that training never saw. The same call repeats them.
+
+    Args:
+        run_dir: The run's folder.
+        episodes: How many to play. For a meta-learner, how many tasks to adapt to.
+        env: Another environment with the same spaces. The run's arguments and wrappers apply.
+        seed: Chooses the episodes.
+        checkpoint: "last", or "best" for the one that did best in periodic evaluation.
+        stochastic: Samples actions as in training, and does not take the greedy one.
+        adaptation_steps: For a meta-learner, if not as many as it took in training.
+        video: An .mp4 or .gif file to draw the episodes in.
+        **settings: Other fields of `train` for this call alone, such as `env_kwargs`.
+    """
+    if episodes < 1:
+        raise UsageError(f"The number of episodes must be at least 1, not {episodes}.")
+    with reopened(run_dir, checkpoint, env=env, **settings) as (experiment, world, policy, params):
+        seeds = [episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes)]
+        with contextlib.nullcontext() if video is None else filming(world, Path(video)) as filmed:
+            trial = Trial(seeds, experiment.eval_max_steps, stochastic, adaptation_steps, filmed)
+            with contextlib.closing(policy.evaluator(world, params, trial)) as evaluator:
+                evaluation = evaluator.run(params)
+    if evaluation.cut_off:
+        _log.warning(
+            f"{evaluation.cut_off} of {episodes} episodes had not ended after "
+            f"{experiment.eval_max_steps:,} steps (train.eval_max_steps), and were cut off."
+        )
+    return evaluation
+
+
+def adapt(
+    run_dir: PathLike,
+    task: Any,
+    steps: int | None = None,
+    *,
+    episodes: int | None = None,
+    seed: int = 0,
+    checkpoint: str = "last",
+    stochastic: bool = False,
+    **settings: Any,
+) -> AdaptedPolicy:
+    """A meta-learner's policy after it has practised on one task. The run is left as it is.
+
+    Args:
+        run_dir: The run's folder.
+        task: A value that the environment's `set_task` takes.
+        steps: Adaptation steps, if not as many as in training.
+        episodes: Of practice for each step, if not as many as in evaluation.
+        seed: Chooses those episodes.
+        checkpoint: "last" or "best".
+        stochastic: Whether the policy that is returned samples its actions. Practice always does.
+        **settings: Fields of `train` for this call alone, such as `env`.
+    """
+    with reopened(run_dir, checkpoint, **settings) as (_, world, policy, params):
+        if not isinstance(policy.sampler, MetaSampler):
+            raise UsageError(f"{policy.gin_name()} is no meta-learner, so it cannot adapt.")
+        seed = episode_seed(Purpose.FINAL_EVALUATION, seed)
+        sampler = policy.sampler
+        if episodes is not None:
+            sampler = dataclasses.replace(sampler, eval_episodes=episodes)
+        params, returns = sampler.adapt_to(task, world, policy, params, steps, seed)
+    adapted = AdaptedPolicy(
+        policy, world.spaces, params, stochastic=stochastic, compile=world.compile
+    )
+    adapted.mean_return_by_adaptation_step = returns
+    return adapted
+
+
+def load_policy(
+    run_dir: PathLike, checkpoint: str = "last", *, stochastic: bool = False
+) -> TrainedPolicy | MaskedPolicy | TeamPolicy:
+    """A run's policy, from its "last" or "best" checkpoint. It needs no environment."""
+    with without_environment(run_dir, checkpoint) as (experiment, algorithm, params):
+        spaces, compile = algorithm.spaces, experiment.compile
+        policy = TrainedPolicy(algorithm, spaces, params, stochastic=stochastic, compile=compile)
+    if masks.is_masked(spaces) and algorithm.takes_masks:
+        return MaskedPolicy(policy)
+    return TeamPolicy(policy, spaces) if isinstance(spaces, Team) else policy

@@ -1,0 +1,1 @@
+"""A run at work: its settings, its stages as compiled calls, and the loop over them."""
