@@ -14,7 +14,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework.ops import EagerTensor
 
 from rlzoo import devices
-from rlzoo.errors import UsageError
+from rlzoo.errors import RunError, UsageError
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
 
@@ -50,10 +50,16 @@ def compile_function(
 
     def run(leaves: Sequence[Any]) -> list[np.ndarray]:
         tensors = list(map(_on_host, leaves))
-        if compile:
-            outputs = call(name(), [*tensors, *captured], len(concrete.outputs)) or []
-        else:
-            outputs = tf.nest.flatten(flat_function(*tensors))
+        try:
+            if compile:
+                outputs = call(name(), [*tensors, *captured], len(concrete.outputs)) or []
+            else:
+                outputs = tf.nest.flatten(flat_function(*tensors))
+        except tf.errors.ResourceExhaustedError as error:
+            raise RunError(
+                f"A step of the run does not fit in the memory of {devices.current()}. Make its "
+                "batches, rollouts or networks smaller."
+            ) from error
         return [output.numpy() for output in outputs]
 
     return run, trees.spec_of(concrete.structured_outputs)

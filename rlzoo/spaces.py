@@ -20,6 +20,7 @@ from rlzoo.maths.trees import Tree
 Agent = str | int
 
 SIMPLE_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+MOST_NESTING = 20
 
 # Environments write "no bound" as infinity or as the largest float; nothing real comes near this.
 _UNBOUNDED = 1e30
@@ -91,12 +92,14 @@ class Spaces:
         return tf.nest.map_structure(_from_environment, structure(self.action), action)
 
 
-def structure(space: Space[Any]) -> Tree:
+def structure(space: Space[Any], _depth: int = 0) -> Tree:
     """A space as a tree whose leaves are spaces without parts."""
+    if _depth > MOST_NESTING:
+        raise UsageError(f"A space's Dicts and Tuples are nested over {MOST_NESTING} deep.")
     if isinstance(space, Dict):
-        return {key: structure(part) for key, part in space.items()}
+        return {key: structure(part, _depth + 1) for key, part in space.items()}
     if isinstance(space, Tuple):
-        return tuple(structure(part) for part in space)
+        return tuple(structure(part, _depth + 1) for part in space)
     return space
 
 

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-import rlzoo
 from rlzoo import Spaces, UsageError, registry
 from rlzoo.buffers import Replay
 from rlzoo.component import is_built_in
@@ -56,19 +55,6 @@ def test_links_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
                 anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
                 assert anchor in anchors, (page.name, anchor)
-
-
-def public_names():
-    rows = re.findall(
-        r"^\| `(rlzoo[\w.]*)` \| (.*)", (ROOT / "docs/api.md").read_text("utf-8"), re.M
-    )
-    return {module: set(re.findall(r"`(\w+)`", names)) for module, names in rows}
-
-
-def test_the_public_names_exist():
-    assert public_names()["rlzoo"] == set(rlzoo.__all__)
-    for module, names in public_names().items():
-        assert names <= set(dir(importlib.import_module(module))), module
 
 
 def built_ins():

@@ -185,13 +185,6 @@ def test_a_checkpoint_of_another_shape_is_an_error():
         rlzoo.resume(run, algorithm=Probe(sampler=Rollouts(2, 4)))
 
 
-def test_a_newer_format_is_refused():
-    run = rlzoo.train(**PROBE).run_dir
-    (run / "run.json").write_text('{"format_version": 99}')
-    with pytest.raises(rlzoo.UsageError, match="format version 99"):
-        rlzoo.load_policy(run)
-
-
 class Unseeded(Counter):
     def reset(self, **kwargs):
         super().reset(**kwargs)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import griffe
@@ -11,24 +11,30 @@ import griffe
 def markdown(listing: Path, source: Path) -> str:
     """An entry for each name in the listing's table of modules. An unknown name is an error."""
     package = griffe.load("rlzoo", search_paths=[source], allow_inspection=False)
-    parts = []
-    for module, names in re.findall(
-        r"^\| `(rlzoo[\w.]*)` \| (.*)", listing.read_text("utf-8"), re.M
-    ):
+    page = listing.read_text("utf-8")
+    members, parts = _table(page, "Members"), []
+    for module, names in _table(page, "Names").items():
         parts.append(f"## `{module}`\n\n```{{py:module}} {module}\n```")
-        for name in re.findall(r"`(\w+)`", names):
+        for name in names:
             member = package.modules_collection[f"{module}.{name}"]
-            parts.append(_entry(member.final_target if member.is_alias else member))
+            target = member.final_target if member.is_alias else member
+            parts.append(_entry(target, members.get(name, ())))
     return "\n" + "\n\n".join(parts)
 
 
-def _entry(member: griffe.Object) -> str:
+def _table(page: str, heading: str) -> dict[str, list[str]]:
+    section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| `([\w.]+)` \| (.*)", section, re.M)
+    return {owner: re.findall(r"`(\w+)`", names) for owner, names in rows}
+
+
+def _entry(member: griffe.Object, public: Sequence[str] = ()) -> str:
     body = list(_docstring(member))
     if isinstance(member, griffe.Class):
         head = "{py:class} " + member.name + _constructor(member)
         if bases := [f"`{base}`" for base in member.bases if not str(base).startswith("_")]:
             body.append(f"Extends {', '.join(bases)}.")
-        body += [_settings(member), *map(_entry, _methods(member))]
+        body += [_settings(member), *(_entry(member.members[name]) for name in public)]
         return f"`````{head}\n\n" + "\n\n".join(body) + "\n`````"
     if isinstance(member, griffe.Function):
         kind = "method" if member.parent.is_class else "function"
@@ -88,16 +94,3 @@ def _default_and_meaning(call: griffe.ExprCall, module: griffe.Module) -> tuple[
     default, meaning = map(ast.unparse, call_node.args)
     default = re.sub(r"\w+", lambda word: named.get(word[0], word[0]), default)
     return default, ast.literal_eval(named.get(meaning, meaning))
-
-
-def _methods(kind: griffe.Class) -> list[griffe.Object]:
-    """Of a component, methods are public only if it is there to be subclassed."""
-    is_abstract = any("abstractmethod" in member.labels for member in kind.all_members.values())
-    if _is_component(kind) and not is_abstract:
-        return []
-    return [
-        member
-        for name, member in kind.members.items()
-        if not name.startswith("_") or name == "__call__"
-        if member.is_function or member.docstring or "property" in member.labels
-    ]

@@ -35,6 +35,8 @@ class Learner:
         progress: From 0 to 1, where the algorithm's schedules are read.
     """
 
+    progress: float
+
     def __init__(self, algorithm: MultiAgent, env: Any, seed: int = 0) -> None:
         """`env` is an environment, what `--env` takes, or a dict of `Spaces` by agent."""
         if not isinstance(algorithm, MultiAgent):

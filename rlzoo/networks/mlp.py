@@ -9,9 +9,12 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from rlzoo.component import Component, setting
+from rlzoo.errors import UsageError
 from rlzoo.maths import random, trees
 from rlzoo.maths.layout import tall_product
 from rlzoo.maths.trees import Tree
+
+MOST_LAYERS, MOST_WEIGHTS = 100, 500_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +58,13 @@ class MLP(Network):
 
     def init(self, key: tf.Tensor, inputs: int, outputs: int, output_gain: float = 1.0) -> Tree:
         shapes = list(itertools.pairwise([inputs, *self.hidden, outputs]))
+        layers, weights = len(self.hidden), sum(map(math.prod, shapes))
+        if layers > MOST_LAYERS or weights > MOST_WEIGHTS:
+            raise UsageError(
+                f"An MLP may have {MOST_LAYERS} hidden layers and {MOST_WEIGHTS:,} weights. From "
+                f"{inputs:,} inputs to {outputs:,} outputs, MLP.hidden gives it {layers:,} and "
+                f"{weights:,}."
+            )
         hidden_gain = math.sqrt(2.0) if self.initializer == "orthogonal" else 1.0
         gains = [hidden_gain] * len(self.hidden) + [output_gain]
         return [

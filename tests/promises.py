@@ -1,0 +1,189 @@
+"""The public API as lines of text, one for each thing that a program can depend on.
+
+`python tests/promises.py` adds the lines that `promises.txt` lacks. It never removes one.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import re
+import tomllib
+from pathlib import Path
+
+import gymnasium
+from gymnasium.spaces import Box, Discrete
+
+import rlzoo
+import rlzoo.tasks
+from rlzoo import cli, registry
+from rlzoo.abstraction.evaluation import AbstractionEvaluation
+from rlzoo.abstraction.model import AbstractModel
+from rlzoo.api.critic import Critic, Estimate
+from rlzoo.benchmarking import reading
+from rlzoo.benchmarking.outcome import Outcome
+from rlzoo.benchmarking.suites import bundled_suites
+from rlzoo.checks.report import Report
+from rlzoo.compilation import output_spec
+from rlzoo.component import (
+    Component,
+    default_of,
+    describe_bounds,
+    is_built_in,
+    setting_types,
+    type_name,
+)
+from rlzoo.evaluation import Evaluation, TeamEvaluation
+from rlzoo.loop.experiment import Experiment
+from rlzoo.loop.supervision import Event, Result
+from rlzoo.maths import random, trees
+from rlzoo.policy import MaskedPolicy, TeamPolicy, TrainedPolicy
+from rlzoo.presets import presets
+from rlzoo.runs.folder import FORMAT_VERSION, SCORE_FORMAT, RunFolder
+from rlzoo.samplers.meta.evaluation import MetaEvaluation
+from rlzoo.teams import Team
+
+ROOT = Path(__file__).parent.parent
+PINNED = Path(__file__).with_suffix(".txt")
+PAGE = (ROOT / "docs/api.md").read_text("utf-8")
+
+# What calls give back. Users meet these objects, and never import their classes.
+RESULTS = {
+    "train()": (Result, "run_dir step finished metrics __fspath__"),
+    "a callback's event": (Event, "run_dir step metrics stop"),
+    "evaluate()": (Evaluation, "mean_return returns lengths cut_off"),
+    "evaluate(team)": (TeamEvaluation, "mean_return_by_agent"),
+    "evaluate(meta-learner)": (MetaEvaluation, "mean_return_by_adaptation_step"),
+    "evaluate(model-learning)": (AbstractionEvaluation, "purity states_used"),
+    "load_policy()": (TrainedPolicy, "reset __call__"),
+    "load_policy(masked)": (MaskedPolicy, "__call__"),
+    "load_policy(team)": (TeamPolicy, "__call__"),
+    "load_critic()": (Critic, "__call__"),
+    "load_critic()()": (Estimate, "values bootstrap"),
+    "learn_model()": (AbstractModel, "rewards transitions terminations seen"),
+    "benchmark()": (Outcome, "passed scores failures"),
+    "check_env()": (Report, "passed"),
+}
+
+
+def table(heading):
+    """One of the page's tables, as the names in each row by the row's first."""
+    section = PAGE.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| `([\w.]+)` \| (.*)", section, re.M)
+    return {owner: re.findall(r"`(\w+)`", names) for owner, names in rows}
+
+
+def shown(value):
+    """A default. A part shows only where it differs from its own defaults, so it may gain more."""
+    if isinstance(value, Component):
+        own = {name: getattr(value, name) for name in value.settings()}
+        changed = [n for n, field in value.settings().items() if own[n] != default_of(field)]
+        return f"{value.gin_name()}({', '.join(f'{n}={shown(own[n])}' for n in changed)})"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(shown, value))})"
+    return getattr(value, "__name__", None) or repr(value)
+
+
+def call(label, function):
+    """A new optional parameter adds a line. Any other change takes one away."""
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    needed = [p for p in parameters if p.default is p.empty and "VAR" not in p.kind.name]
+    yield f"{label} needs ({', '.join(p.name for p in needed)})"
+    for place, parameter in enumerate(parameters, 1):
+        if parameter not in needed or parameter.kind is parameter.KEYWORD_ONLY:
+            where = f"in place {place}" if "POSITIONAL" in parameter.kind.name else "by name"
+            name = parameter.replace(annotation=parameter.empty, default=parameter.empty)
+            default = "" if parameter.default is parameter.empty else f"={shown(parameter.default)}"
+            yield f"{label} takes {name}{default} {where}"
+
+
+def members(label, kind, names):
+    annotated = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
+    for name in names:
+        if inspect.isfunction(getattr(kind, name, None)):
+            yield from call(f"{label}.{name}", getattr(kind, name))
+        elif hasattr(kind, name) or name in annotated:
+            yield f"{label} has {name}"
+
+
+def fields(kind):
+    types, by_place = setting_types(kind), not issubclass(kind, rlzoo.Algorithm | Experiment)
+    for place, (name, field) in enumerate(kind.settings().items(), 1):
+        default = default_of(field)
+        facts = [type_name(types[name]), describe_bounds(field), f"place {place}" * by_place]
+        value = "" if default is dataclasses.MISSING else f" = {shown(default)}"
+        yield f"gin {kind.gin_name()}.{name}{value} ({', '.join(filter(None, facts))})"
+
+
+def python():
+    public = table("Members")
+    for module, names in table("Names").items():
+        for name in names:
+            label, thing = f"python {module}.{name}", getattr(importlib.import_module(module), name)
+            yield label
+            if not getattr(thing, "__module__", "").startswith("rlzoo"):
+                continue
+            if inspect.isfunction(thing):
+                yield from call(label, thing)
+            elif issubclass(thing, Exception):
+                yield f"{label} is a {thing.__base__.__name__}"
+            else:
+                if issubclass(thing, Component):
+                    yield from fields(thing)
+                elif inspect.isfunction(thing.__init__):
+                    yield from call(label, thing)
+                if inspect.isabstract(thing) and name in public:
+                    yield f"{label} leaves open {', '.join(sorted(thing.__abstractmethods__))}"
+                yield from members(label, thing, public.get(name, ()))
+    yield from fields(Experiment)
+    for label, (kind, names) in RESULTS.items():
+        yield from members(f"result {label}", kind, names.split())
+
+
+def commands():
+    for name, parser in cli.parsers()[1].items():
+        needed = [(a.option_strings or [a.dest])[0] for a in parser._actions if a.required]
+        yield f"command {name} needs ({', '.join(needed)})"
+        for action in parser._actions:
+            for flag in {*action.option_strings} - {"-h", "--help", "--helpshort", "--helpfull"}:
+                yield f"command {name} takes {flag}={action.default!r}"
+                yield from (f"command {name} takes {flag} {x}" for x in action.choices or ())
+
+
+def names():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    yield from (f"extra {name}" for name in project["optional-dependencies"])
+    yield f"entry points {registry.ENTRY_POINT_GROUP}"
+    tasks = [s.id for s in gymnasium.registry.values() if "rlzoo.tasks" in str(s.entry_point)]
+    yield from (f"environment rlzoo.tasks:{name}" for name in tasks)
+    yield from (f"preset {name}" for name in presets())
+    yield from (f"suite {name}" for name in bundled_suites())
+    yield from (f"suite key {key}" for key in reading._CASE)
+
+
+def stored():
+    """A run's files, and the form of each algorithm's state. To change one is a new format."""
+    run = RunFolder("run")
+    yield from (f"format {FORMAT_VERSION} file {path.as_posix()}" for path in vars(run).values())
+    yield f"score format {SCORE_FORMAT}"
+    for name, kind in registry.load_all().items():
+        if is_built_in(kind):
+            yield f"algorithm {name} is {kind.__name__}, for {kind.usual_steps} steps"
+            own = rlzoo.Spaces(Box(-1, 1), Box(-1, 1) if Box in kind.action_spaces else Discrete(2))
+            spaces = Team.of({"a": own, "b": own}) if kind.multi_agent else own
+            algorithm = kind().with_spaces(spaces)
+            state = output_spec(lambda: algorithm.init(random.make_key()))  # noqa: B023
+            form = [(path, x.dtype.name, [*x.shape]) for path, x in trees.with_paths(state).items()]
+            digest = random.make_key(str(form)).tobytes().hex()
+            yield f"format {FORMAT_VERSION} state of {name}: {', '.join(sorted(state))} ({digest})"
+
+
+def promised():
+    return {*python(), *commands(), *names(), *stored()}
+
+
+def pinned():
+    return set(PINNED.read_text("utf-8").splitlines())
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(pinned() | promised())), "utf-8")

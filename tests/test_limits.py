@@ -1,0 +1,105 @@
+"""The limits in the manual's table. `test_bad_input` has those of gin files."""
+
+import functools
+from pathlib import Path
+
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from toys import AnySpaces
+
+import rlzoo
+from rlzoo.abstraction.arrays import MOST_TRANSITION_ENTRIES
+from rlzoo.benchmarking import reading, running, tables
+from rlzoo.configuration import building, parsing
+from rlzoo.networks import mlp
+from rlzoo.samplers.meta.sampler import MOST_ADAPTATION_STEPS
+from rlzoo.spaces import MOST_NESTING
+
+PAGE = (Path(__file__).parent.parent / "docs/limits.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("row", "limit"),
+    [
+        ("gin files", parsing.MAX_CHARACTERS),
+        ("includes", parsing.MAX_INCLUDE_DEPTH),
+        ("nested values", building.MAX_DEPTH),
+        ("macros are expanded", building.MAX_VALUES),
+        ("in a space", MOST_NESTING),
+        ("`MLP`", mlp.MOST_LAYERS),
+        ("`MLP`", mlp.MOST_WEIGHTS),
+        ("abstract model", MOST_TRANSITION_ENTRIES),
+        ("Adaptation", MOST_ADAPTATION_STEPS),
+        ("suite's file", tables.MAX_CHARACTERS),
+        ("Runs in a suite", reading.MAX_RUNS),
+        ("--jobs", running.MAX_JOBS),
+    ],
+)
+def test_the_manual_states_the_codes_limit(row, limit):
+    (line,) = (line for line in PAGE.splitlines() if row in line)
+    assert f" {limit:,} " in line
+
+
+def nested(depth):
+    wrap = [lambda part: Tuple([part]), lambda part: Dict(a=part)]
+    return functools.reduce(lambda part, i: wrap[i % 2](part), range(depth), Discrete(2))
+
+
+def seeing(space):
+    return {"env": lambda: AnySpaces(space, Discrete(2))}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (seeing(nested(21)), "nested over 20 deep"),
+        (seeing(nested(5_000)), "nested over 20 deep"),
+        (seeing(Discrete(10**9)), "500,000,000 weights. From 1,000,000,000 inputs"),
+        ({"gin_param": f"MLP.hidden = {(1,) * 101}"}, "100 hidden layers.* gives it 101"),
+        ({"gin_param": "MLP.hidden = (16_000, 16_000, 16_000)"}, "3 and 512,096,000"),
+        (
+            {"algorithm": "model-learning", "gin_param": "ModelLearning.states = 5_001"},
+            "50,000,000",
+        ),
+    ],
+)
+def test_a_run_past_a_limit_is_refused_and_leaves_nothing(settings, message):
+    with pytest.raises(rlzoo.UsageError, match=message):
+        rlzoo.train(**{"algorithm": "ppo", "env": "CartPole-v1", **settings})
+    assert list(Path().iterdir()) == []
+
+
+def test_the_deepest_space_allowed_is_trained_stored_and_played():
+    space = nested(20)
+    run = rlzoo.train(None, "Rollouts.steps = 2", algorithm="vpg", total_steps=1, **seeing(space))
+    assert rlzoo.load_policy(run)(space.sample()) in (0, 1)
+
+
+def test_an_update_that_no_memory_could_hold_ends_the_run_with_the_cause():
+    bindings = ["DQN.batch_size = 1_000_000", "DQN.warmup_steps = 0", "MLP.hidden = (1,)"]
+    bindings += ["Replay.capacity = 1", "Rollouts.steps = 2"]
+    with pytest.raises(rlzoo.RunError, match="does not fit in the memory of"):
+        rlzoo.train(None, bindings, algorithm="dqn", **seeing(Box(0, 1, (2**21,))))
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("#" * 1_000_001, [], "over 1,000,000 characters"),
+        ("seeds = 5_001\n[cases.ppo_cartpole]\n[cases.dqn_cartpole]", [], "The most is 10,000"),
+        ("[cases.ppo_cartpole]", ["--seeds", 10_001], "from 1 to 10,000"),
+        ("[cases.ppo_cartpole]", ["--jobs", 513], "from 1 to 512"),
+    ],
+    ids=["characters", "runs", "seeds", "jobs"],
+)
+def test_a_suite_past_a_limit_is_refused(command, text, flags, message):
+    Path("suite.toml").write_text(text)
+    status, _, errors = command("benchmark", "suite.toml", "--output_dir", "out", *flags)
+    assert status == 2 and message in errors and not Path("out").exists()
+
+
+def test_includes_may_not_go_on_and_on(command):
+    for index in range(60):
+        Path(f"{index}.gin").write_text(f"include '{index + 1}.gin'")
+    status, _, errors = command("train", "--gin_file", "0.gin")
+    assert status == 2 and "more than 50 deep" in errors

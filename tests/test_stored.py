@@ -1,0 +1,108 @@
+"""Opens what each format version stored. `stored/make.py` writes each archive, once."""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import minari
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium.spaces import Box
+from numpy.testing import assert_allclose
+
+import rlzoo
+from rlzoo.buffers import Demonstrations
+from rlzoo.runs.folder import FORMAT_VERSION
+
+ARCHIVES = [
+    Path(__file__).with_name("stored") / f"format{version}.zip"
+    for version in range(1, FORMAT_VERSION + 1)
+]
+RUNS = {
+    f"{archive.stem}-{name}": (archive, name, expected)
+    for archive in ARCHIVES
+    for name, expected in json.loads(zipfile.Path(archive, "expected.json").read_bytes()).items()
+}
+# Another processor rounds otherwise.
+CLOSE = {"rtol": 2e-3, "atol": 1e-4}
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.stem)
+def unpacked(request):
+    shutil.unpack_archive(request.param)
+
+
+@pytest.mark.parametrize(("archive", "name", "expected"), RUNS.values(), ids=RUNS)
+def test_a_stored_run_acts_scores_and_goes_on_as_it_did(archive, name, expected):
+    shutil.unpack_archive(archive)
+    rows = Path(name, "metrics.csv").read_text().splitlines()
+    for checkpoint in ("last", "best"):
+        action = rlzoo.load_policy(name, checkpoint)(expected["observation"])
+        assert_allclose(*map(flat, (action, expected["action"])), **CLOSE)
+    assert_allclose(rlzoo.evaluate(name, 1).returns, expected["returns"], **CLOSE)
+
+    result = rlzoo.resume(name)
+    assert result.finished and expected["step"] < result.step == expected["last_step"]
+    for metric, value in expected["last_metrics"].items():
+        assert_allclose(result.metrics[metric], value, **CLOSE, err_msg=metric)
+    steps = [row.split(",")[0] for row in Path(name, "metrics.csv").read_text().splitlines()]
+    assert steps[: len(rows)] == [row.split(",")[0] for row in rows]
+
+
+def flat(action):
+    return np.hstack(tf.nest.flatten(action))
+
+
+def test_the_other_calls_open_stored_runs(unpacked):
+    estimates = rlzoo.load_critic("imitation")([[1.0, 0.0, 0.5]] * 3)
+    assert {name: x.values.shape for name, x in estimates.items()} == {
+        "extrinsic": (2,),
+        "gail": (2,),
+    }
+    seen = {f"agent_{i}": np.zeros((5, 18)) for i in range(3)}
+    assert rlzoo.load_learner("team").predict(seen).keys() == seen.keys()
+    assert rlzoo.export("off-policy", "policy.tflite", format="litert").stat().st_size > 0
+
+
+def test_a_stored_dataset_is_read_whole(unpacked):
+    spaces = rlzoo.Spaces(Box(-8, 8, (3,)), Box(-2, 2, (1,)))
+    held = Demonstrations("dataset").load(spaces)
+    episodes = list(minari.MinariDataset("dataset/data"))
+    assert len(episodes) == len(held["starts"]) == 2
+    assert_allclose(held["observations"], np.concatenate([x.observations for x in episodes]))
+    assert_allclose(2 * held["steps"]["action"], np.concatenate([x.actions for x in episodes]))
+
+
+def test_a_stored_suite_is_not_run_again_and_all_is_reported(unpacked):
+    score = Path("suite/tiny/seed0/score.json")
+    before = score.read_bytes(), score.stat().st_mtime_ns
+    assert rlzoo.benchmark("suite.toml", "suite").scores == {"tiny": [json.loads(before[0])]}
+    assert (score.read_bytes(), score.stat().st_mtime_ns) == before
+    page = rlzoo.report(".").read_text("utf-8")
+    assert all(name in page for name in ("tiny", "on-policy", "model-learning"))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["resume"],
+        ["evaluate"],
+        ["record", "--output", "new"],
+        ["export", "--format", "onnx", "--output", "new"],
+        ["train", "--gin_file", "ppo_cartpole", "--gin_param"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_a_newer_format_is_refused_and_left_as_it_is(command, arguments):
+    shutil.unpack_archive(ARCHIVES[-1])
+    manifest = Path("on-policy/run.json")
+    newer = {**json.loads(manifest.read_bytes()), "format_version": FORMAT_VERSION + 1}
+    manifest.write_text(json.dumps(newer))
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    run = "train.initial_weights = 'on-policy'" if "train" in arguments else "on-policy"
+    status, _, errors = command(*arguments, run)
+    assert status == 2 and f"format version {FORMAT_VERSION + 1}" in errors
+    assert "Upgrade rlzoo" in errors
+    assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
