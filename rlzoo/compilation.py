@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import ctypes
 import functools
 import hashlib
 import math
@@ -56,6 +57,8 @@ def compile_function(
             else:
                 outputs = tf.nest.flatten(flat_function(*tensors))
         except tf.errors.ResourceExhaustedError as error:
+            # XLA has freed the variables that it was lent, so nothing may ever free them again.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(captured))
             raise RunError(
                 f"A step of the run does not fit in the memory of {devices.current()}. Make its "
                 "batches, rollouts or networks smaller."

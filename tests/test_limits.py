@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.spaces import Dict, Discrete, Tuple
 from toys import AnySpaces
 
 import rlzoo
@@ -75,11 +75,18 @@ def test_the_deepest_space_allowed_is_trained_stored_and_played():
     assert rlzoo.load_policy(run)(space.sample()) in (0, 1)
 
 
-def test_an_update_that_no_memory_could_hold_ends_the_run_with_the_cause():
-    bindings = ["DQN.batch_size = 1_000_000", "DQN.warmup_steps = 0", "MLP.hidden = (1,)"]
-    bindings += ["Replay.capacity = 1", "Rollouts.steps = 2"]
-    with pytest.raises(rlzoo.RunError, match="does not fit in the memory of"):
-        rlzoo.train(None, bindings, algorithm="dqn", **seeing(Box(0, 1, (2**21,))))
+def test_an_update_that_no_memory_could_hold_ends_the_run_with_the_cause(spawn):
+    """In a process of its own, which must also end without a crash."""
+    Path("huge.gin").write_text(
+        "import gymnasium.spaces\n"
+        "train.env_kwargs = {'observation_space': @Box(), 'action_space': @Discrete()}\n"
+        "Box.low = 0\nBox.high = 1\nBox.shape = (2_000_000,)\nDiscrete.n = 2\n"
+        "DQN.batch_size = 1_000_000\nDQN.warmup_steps = 0\nMLP.hidden = (1,)\n"
+        "Replay.capacity = 1\nRollouts.steps = 2\n"
+    )
+    flags = ["--gin_file", "huge.gin", "--algorithm", "dqn", "--env", "toys:AnySpaces"]
+    errors = (process := spawn("train", *flags)).communicate()[1]
+    assert process.returncode == 1 and "does not fit in the memory of" in errors, errors
 
 
 @pytest.mark.parametrize(

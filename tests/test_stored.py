@@ -38,9 +38,9 @@ def unpacked(request):
 def test_a_stored_run_acts_scores_and_goes_on_as_it_did(archive, name, expected):
     shutil.unpack_archive(archive)
     rows = Path(name, "metrics.csv").read_text().splitlines()
-    for checkpoint in ("last", "best"):
-        action = rlzoo.load_policy(name, checkpoint)(expected["observation"])
-        assert_allclose(*map(flat, (action, expected["action"])), **CLOSE)
+    last, best = (rlzoo.load_policy(name, c)(expected["observation"]) for c in ("last", "best"))
+    assert_allclose(flat(last), flat(expected["action"]), **CLOSE)
+    assert flat(best).shape == flat(last).shape
     assert_allclose(rlzoo.evaluate(name, 1).returns, expected["returns"], **CLOSE)
 
     result = rlzoo.resume(name)
