@@ -28,7 +28,8 @@ CASES = {
     "maddpg": ("maddpg_spread", 12_000, ["MADDPG.batch_size = 128"]),
     "mappo": ("mappo_spread", 200_000, []),
     "mbpo": ("mbpo_pendulum", 2_000, [NARROW, "MBPO.updates_per_step = 1"]),
-    "mb-mpo": ("mb_mpo_pendulum", 12_000, [NARROW, "ModelRollouts.horizon = 20", "MBMPO.meta_steps = 2"]),
+    "mb-mpo": ("mb_mpo_pendulum", 12_000, [NARROW, "ModelRollouts.horizon = 20",
+                                           "MBMPO.meta_steps = 2"]),
     "model-learning": ("model_learning_columns", 6_000, ["ModelLearning.encoder_updates = 3_000"]),
 }  # fmt: skip
 

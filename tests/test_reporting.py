@@ -99,13 +99,23 @@ def test_scores_stand_beside_published_ones(suite):
     ours, theirs = read_csv(suite / "report_files/scores.csv")
     names = "Mean", "Spread", "Seeds", "Seed 0", "Seed 2", "Least", "Published", "Steps", "Seconds"
     assert [float(ours[name]) for name in names] == [-20, 10, 3, -10, -30, -15, -12.5, 200, 2]
-    assert (ours["Met"], theirs["Met"], ours["Score from"]) == ("no", "yes", "4 new episodes")
+    assert (ours["Met"], theirs["Met"]) == ("no", "by the seeds that were scored")
+    assert ours["Score from"] == "4 new episodes"
     assert (theirs["Case"], theirs["Mean"], theirs["Seed 2"]) == ("'=1+1", "-32.5", "")
     markdown = (suite / "report_files/scores.md").read_text("utf-8")
     row = [SCRIPT, "../$Toy", "200", "-20", "10", "-10, -20, -30", "3", "-15", "-12.5", "2"]
     assert rendered_cells(markdown)[:11] == [*row, FORMULA]
     assert "Below the least: &lt;script" in markdown
     assert "seed3 (failed): RunError: a NaN reward" in markdown
+
+
+def test_a_least_score_is_met_outright_only_with_every_seed():
+    for case in ("short", "whole"):
+        write_case(case, case, "Toy", [1, 2], least=1)
+    Path("short/seed2.failed.txt").write_text("Out of memory")
+    runs, notices = find_runs([existing(".")])
+    met = [row["Met"] for row in tables.scores(gather(runs)[0], notices).rows]
+    assert met == ["by the seeds that were scored", "yes"]
 
 
 def test_the_other_tables_hold_worked_numbers(suite):
@@ -250,7 +260,7 @@ def test_unfinished_and_unscored_seeds_stay_out_of_the_scores():
     assert (a.scores(), len(a.runs), b.scores()) == ({0: 7, 1: 8}, 4, {0: 3})
     states = [notice.partition(":")[0] for notice in notices]
     assert states == ["a/seed2 (unscored)", "a/seed3 (unfinished)", "b (unfinished)"]
-    assert tables.scores([b]).rows[0]["Score from"] == "last evaluation, unfinished"
+    assert tables.scores([b], []).rows[0]["Score from"] == "last evaluation, unfinished"
     assert [list(comparison.means) for comparison in compare([a, b])] == [["ppo"]]
 
 
@@ -326,11 +336,11 @@ def test_lost_times_cost_only_the_curves_over_time():
 
 def test_files_saved_on_windows_read_the_same():
     write_case("a", "ppo", "Toy-v0", [1])
-    before = tables.scores(read()[0])
+    before = tables.scores(read()[0], [])
     for path in Path("a/seed0").iterdir():
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n"))
     cases, notices = read()
-    assert (tables.scores(cases), notices) == (before, [])
+    assert (tables.scores(cases, []), notices) == (before, [])
 
 
 def test_folders_with_nothing_to_show_are_refused(command):

@@ -1,5 +1,6 @@
 """What the tables of a report hold."""
 
+import posixpath
 import re
 import statistics
 from collections.abc import Mapping, Sequence
@@ -11,13 +12,16 @@ from rlzoo.reporting.finding import Notice
 from rlzoo.reporting.formats import Cell, Table
 
 
-def scores(cases: Sequence[Case]) -> Table:
-    return Table([_score_row(case) for case in cases])
+def scores(cases: Sequence[Case], notices: Sequence[Notice]) -> Table:
+    lost = [n.run for n in notices if n.state in ("failed", "damaged", "unfinished", "unscored")]
+    # A suite keeps the seeds of a case in one folder.
+    short = set(map(posixpath.dirname, lost))
+    return Table([_score_row(c, posixpath.dirname(c.runs[0].name) in short) for c in cases])
 
 
 def scores_markdown(cases: Sequence[Case], notices: Sequence[Notice]) -> str:
     """The final scores for a manual. Notes say whatever a reader must know of them."""
-    table = scores(cases)
+    table = scores(cases, notices)
 
     def cases_by(column: str) -> dict[str, str]:
         groups = grouped((row for row in table.rows if row[column]), lambda row: str(row[column]))
@@ -160,12 +164,13 @@ def _varied(cases: Sequence[Case]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _score_row(case: Case) -> dict[str, Cell]:
+def _score_row(case: Case, lacks_seeds: bool) -> dict[str, Cell]:
     counted, entry, by_seed = case.counted, case.entry, case.scores()
     times = [run.seconds for run in counted if run.seconds is not None]
     least, met = entry.least if entry else None, None
     if least is not None:
-        met = "yes" if statistics.fmean(by_seed.values()) >= least else "no"
+        reached = "by the seeds that were scored" if lacks_seeds else "yes"
+        met = reached if statistics.fmean(by_seed.values()) >= least else "no"
     basis = " or ".join(dict.fromkeys(run.basis for run in counted))
     return {
         "Case": case.name,

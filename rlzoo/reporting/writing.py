@@ -52,7 +52,7 @@ def report(*dirs: str | os.PathLike[str]) -> Path:
     bands, comparisons = _bands(cases), compare(cases)
     sheets = {
         "problems": tables.problems(notices),
-        "scores": tables.scores(cases),
+        "scores": tables.scores(cases, notices),
         "other-scores": tables.other_scores(cases),
         "curves": tables.curves(bands),
         "iqm": tables.interquartile_means(comparisons),
