@@ -1,5 +1,6 @@
 import dataclasses
 import functools
+import pkgutil
 from pathlib import Path
 
 import gin
@@ -15,7 +16,7 @@ from rlzoo.buffers import PrioritizedReplay
 from rlzoo.configuration.building import Builder
 from rlzoo.configuration.names import isolated_gin
 from rlzoo.configuration.parsing import Statements
-from rlzoo.configuration.writing import resolved_text
+from rlzoo.configuration.writing import resolved_text, value_text
 from rlzoo.loop.experiment import Experiment
 from rlzoo.networks import MLP
 from rlzoo.presets import presets
@@ -168,6 +169,20 @@ def test_python_objects_are_saved_where_gin_can_name_them():
     )
     assert run.metrics["episode/return"] == 3
     assert_same_run(run, rlzoo.train(run.run_dir / "resolved.gin"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "rlzoo.dynamics.pendulum_reward",
+        "rlzoo.compiled.CartPole",
+        "rlzoo.tasks.Navigation",
+        "gymnasium.wrappers.TimeLimit",
+        "toys.Counter",
+    ],
+)
+def test_an_object_is_saved_by_its_public_name(name):
+    assert value_text(pkgutil.resolve_name(name)) == f"@{name}"
 
 
 def test_a_module_can_register_its_own_id():

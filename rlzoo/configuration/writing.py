@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import math
 import sys
@@ -123,7 +124,7 @@ class _Writer:
         if module == "__main__" or getattr(sys.modules.get(module), name, None) is not value:
             return f"%{UNSAVED}"
         self._block(path, name, {name}, arguments)
-        return f"@{module}.{name}"
+        return f"@{_outermost(module, name)}.{name}"
 
     def _block(self, path: Path, name: str, aliases: set[str], values: dict[str, Any]) -> None:
         lines: list[str] = []
@@ -131,3 +132,11 @@ class _Writer:
         for field, value in values.items():
             inner = path if field == "algorithm" else (*path, field)
             lines.append(f"{field} = {self.value(value, inner)}")
+
+
+def _outermost(module: str, name: str) -> str:
+    """The shortest package that exports it, since the module that defines it may be private."""
+    parents = itertools.accumulate(module.split("."), "{}.{}".format)
+    value = getattr(sys.modules[module], name)
+    exporting = (x for x in parents if x in sys.modules and vars(sys.modules[x]).get(name) is value)
+    return next(exporting, module)
