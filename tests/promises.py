@@ -8,9 +8,12 @@ import importlib
 import inspect
 import re
 import tomllib
+import types
+import typing
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 import rlzoo
@@ -18,28 +21,26 @@ import rlzoo.tasks
 from rlzoo import cli, registry
 from rlzoo.abstraction.evaluation import AbstractionEvaluation
 from rlzoo.abstraction.model import AbstractModel
+from rlzoo.algorithms.ppo import PPO
 from rlzoo.api.critic import Critic, Estimate
 from rlzoo.benchmarking import reading
 from rlzoo.benchmarking.outcome import Outcome
 from rlzoo.benchmarking.suites import bundled_suites
 from rlzoo.checks.report import Report
 from rlzoo.compilation import output_spec
-from rlzoo.component import (
-    Component,
-    default_of,
-    describe_bounds,
-    is_built_in,
-    setting_types,
-    type_name,
-)
+from rlzoo.component import Component, default_of, is_built_in, setting_types, type_name
+from rlzoo.configuration import literals
+from rlzoo.dynamics import Ensemble
 from rlzoo.evaluation import Evaluation, TeamEvaluation
 from rlzoo.loop.experiment import Experiment
 from rlzoo.loop.supervision import Event, Result
 from rlzoo.maths import random, trees
-from rlzoo.policy import MaskedPolicy, TeamPolicy, TrainedPolicy
+from rlzoo.networks import GRU, LSTM, NatureCNN, ResNet, SmallCNN
+from rlzoo.policy import AdaptedPolicy, MaskedPolicy, TeamPolicy, TrainedPolicy
 from rlzoo.presets import presets
 from rlzoo.runs.folder import FORMAT_VERSION, SCORE_FORMAT, RunFolder
 from rlzoo.samplers.meta.evaluation import MetaEvaluation
+from rlzoo.signals import RND, Curiosity, Signal
 from rlzoo.teams import Team
 
 ROOT = Path(__file__).parent.parent
@@ -57,6 +58,7 @@ RESULTS = {
     "load_policy()": (TrainedPolicy, "reset __call__"),
     "load_policy(masked)": (MaskedPolicy, "__call__"),
     "load_policy(team)": (TeamPolicy, "__call__"),
+    "adapt()": (AdaptedPolicy, "mean_return_by_adaptation_step"),
     "load_critic()": (Critic, "__call__"),
     "load_critic()()": (Estimate, "values bootstrap"),
     "learn_model()": (AbstractModel, "rewards transitions terminations seen"),
@@ -70,6 +72,10 @@ def table(heading):
     section = PAGE.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| `([\w.]+)` \| (.*)", section, re.M)
     return {owner: re.findall(r"`(\w+)`", names) for owner, names in rows}
+
+
+PUBLIC = {name for names in table("Names").values() for name in names}
+BY_NAME = rlzoo.Algorithm | Signal | Ensemble | Experiment
 
 
 def shown(value):
@@ -105,13 +111,35 @@ def members(label, kind, names):
             yield f"{label} has {name}"
 
 
+def options(kind):
+    """Each kind of value that a field takes. A private base class stands for its public kinds."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union, typing.Annotated):
+        inner = arguments[:1] if origin is typing.Annotated else arguments
+        return [option for argument in inner for option in options(argument)]
+    if origin is typing.Literal:
+        return list(map(repr, arguments))
+    if inspect.isclass(kind) and issubclass(kind, Component) and kind.__name__ not in PUBLIC:
+        return [n for n, own in Component.kinds.items() if n in PUBLIC and issubclass(own, kind)]
+    return [type_name(kind)]
+
+
+def interval(bounds):
+    low = f"[{bounds['at_least']}" if "at_least" in bounds else f"({bounds.get('above', '-inf')}"
+    high = f"{bounds['at_most']}]" if "at_most" in bounds else f"{bounds.get('below', 'inf')})"
+    return f"{low}, {high}"
+
+
 def fields(kind):
-    types, by_place = setting_types(kind), not issubclass(kind, rlzoo.Algorithm | Experiment)
+    kinds = setting_types(kind)
     for place, (name, field) in enumerate(kind.settings().items(), 1):
-        default = default_of(field)
-        facts = [type_name(types[name]), describe_bounds(field), f"place {place}" * by_place]
-        value = "" if default is dataclasses.MISSING else f" = {shown(default)}"
-        yield f"gin {kind.gin_name()}.{name}{value} ({', '.join(filter(None, facts))})"
+        label, default = f"gin {kind.gin_name()}.{name}", default_of(field)
+        yield label if default is dataclasses.MISSING else f"{label} = {shown(default)}"
+        yield from (f"{label} takes {option}" for option in options(kinds[name]))
+        if re.search(r"\b(int|float)\b", type_name(kinds[name])):
+            yield f"{label} ranges over {interval(field.metadata.get('bounds', {}))}"
+        if not issubclass(kind, BY_NAME):
+            yield f"{label} is in place {place}"
 
 
 def python():
@@ -160,21 +188,53 @@ def names():
     yield from (f"suite key {key}" for key in reading._CASE)
 
 
+def form(algorithm, spaces):
+    """The top-level keys of its state, and a digest of every path, type and shape."""
+    state = output_spec(lambda: algorithm.with_spaces(spaces).init(random.make_key()))
+    leaves = [(path, x.dtype.name, [*x.shape]) for path, x in trees.with_paths(state).items()]
+    return f"{', '.join(sorted(state))} ({random.make_key(str(leaves)).tobytes().hex()})"
+
+
 def stored():
-    """A run's files, and the form of each algorithm's state. To change one is a new format."""
-    run = RunFolder("run")
-    yield from (f"format {FORMAT_VERSION} file {path.as_posix()}" for path in vars(run).values())
+    """What a run's folder holds and names. To change a `format` line is a new format."""
+    run, prefix = RunFolder("run"), f"format {FORMAT_VERSION}"
+    yield from (f"{prefix} file {path.as_posix()}" for path in vars(run).values())
     yield f"score format {SCORE_FORMAT}"
+    for function in (literals.saved_array, literals.saved_path, literals.saved_member):
+        yield from call(f"saved gin {function.__module__}.{function.__name__}", function)
     for name, kind in registry.load_all().items():
         if is_built_in(kind):
             yield f"algorithm {name} is {kind.__name__}, for {kind.usual_steps} steps"
             own = rlzoo.Spaces(Box(-1, 1), Box(-1, 1) if Box in kind.action_spaces else Discrete(2))
             spaces = Team.of({"a": own, "b": own}) if kind.multi_agent else own
-            algorithm = kind().with_spaces(spaces)
-            state = output_spec(lambda: algorithm.init(random.make_key()))  # noqa: B023
-            form = [(path, x.dtype.name, [*x.shape]) for path, x in trees.with_paths(state).items()]
-            digest = random.make_key(str(form)).tobytes().hex()
-            yield f"format {FORMAT_VERSION} state of {name}: {', '.join(sorted(state))} ({digest})"
+            yield f"{prefix} state of {name}: {form(kind(), spaces)}"
+    images = rlzoo.Spaces(Box(0, 255, (36, 36, 1), np.uint8), Discrete(2))
+    for parts in (
+        {"image_encoder": SmallCNN(), "memory": LSTM()},
+        {"image_encoder": NatureCNN(), "memory": GRU()},
+        {"image_encoder": ResNet(), "signals": (Curiosity(), RND())},
+    ):
+        algorithm = PPO(**parts)
+        yield f"{prefix} state of {shown(algorithm)}: {form(algorithm, images)}"
+
+
+def broken(before, now):
+    """The lines that no longer hold. A range may widen, and archives stand for earlier formats."""
+
+    def ranges(lines):
+        found = (re.fullmatch(r"(.*) ranges over (.)(.*), (.*)(.)", line) for line in lines)
+        return {x[1]: ((float(x[3]), x[2] == "("), (float(x[4]), x[5] == "]")) for x in found if x}
+
+    def holds(line):
+        if version := re.match(r"format (\d+) ", line):
+            return int(version[1]) < FORMAT_VERSION
+        return any(
+            label in current and current[label][0] <= low and high <= current[label][1]
+            for label, (low, high) in ranges([line]).items()
+        )
+
+    current = ranges(now)
+    return sorted(line for line in before - now if not holds(line))
 
 
 def promised():

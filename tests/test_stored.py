@@ -38,9 +38,9 @@ def unpacked(request):
 def test_a_stored_run_acts_scores_and_goes_on_as_it_did(archive, name, expected):
     shutil.unpack_archive(archive)
     rows = Path(name, "metrics.csv").read_text().splitlines()
-    last, best = (rlzoo.load_policy(name, c)(expected["observation"]) for c in ("last", "best"))
-    assert_allclose(flat(last), flat(expected["action"]), **CLOSE)
-    assert flat(best).shape == flat(last).shape
+    for checkpoint, actions in expected["actions"].items():
+        taken = list(map(rlzoo.load_policy(name, checkpoint), expected["observations"]))
+        assert_allclose(flat(taken), flat(actions), **CLOSE)
     assert_allclose(rlzoo.evaluate(name, 1).returns, expected["returns"], **CLOSE)
 
     result = rlzoo.resume(name)
@@ -76,10 +76,13 @@ def test_a_stored_dataset_is_read_whole(unpacked):
 
 
 def test_a_stored_suite_is_not_run_again_and_all_is_reported(unpacked):
-    score = Path("suite/tiny/seed0/score.json")
-    before = score.read_bytes(), score.stat().st_mtime_ns
-    assert rlzoo.benchmark("suite.toml", "suite").scores == {"tiny": [json.loads(before[0])]}
-    assert (score.read_bytes(), score.stat().st_mtime_ns) == before
+    def scores():
+        paths = Path("suite").glob("*/seed0/score.json")
+        return {path.parts[1]: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
+
+    before, outcome = scores(), rlzoo.benchmark("suite.toml", "suite")
+    assert outcome.scores == {case: [json.loads(text)] for case, (text, _) in before.items()}
+    assert outcome.passed and len(before) == 2 and scores() == before
     page = rlzoo.report(".").read_text("utf-8")
     assert all(name in page for name in ("tiny", "on-policy", "model-learning"))
 

@@ -13,7 +13,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import numpy as np
+from gymnasium.spaces import Box, Dict
 
 import rlzoo
 from rlzoo.runs.folder import FORMAT_VERSION
@@ -22,45 +22,64 @@ SMALL = ["MLP.hidden = (4,)", "train.eval_episodes = 1", "train.eval_max_steps =
 STEPS = ["Rollouts.num_envs = 2", "Rollouts.steps = 8"]
 REPLAY = [*STEPS, "OffPolicy.warmup_steps = 16", "OffPolicy.batch_size = 8"]
 RING = "Replay.capacity = 64"
-THREE, FOUR = [0.5, -0.5, 0.25], [0.01, -0.5, 0.1, 0.3]
-# For each run: its algorithm, environment, steps, bindings, and an observation.
+# For each run: its algorithm, environment, steps and bindings.
 RUNS = {
     "on-policy": ("ppo", "CartPole-v1", 64, [*STEPS, "PPO.memory = @GRU()", "GRU.units = 4",
-                  "GRU.sequence_length = 4"], FOUR),
-    "off-policy": ("sac", "Pendulum-v1", 64, [*REPLAY, RING], THREE),
+                  "GRU.sequence_length = 4"]),
+    "off-policy": ("sac", "Pendulum-v1", 64, [*REPLAY, RING]),
     # Its buffer is just large enough to be stored in blocks.
     "prioritised": ("dqn", "CartPole-v1", 64, [*REPLAY, "DQN.buffer = @PrioritizedReplay()",
-                    "PrioritizedReplay.capacity = 270_000"], FOUR),
+                    "PrioritizedReplay.capacity = 270_000"]),
     "imitation": ("ppo", "Pendulum-v1", 64, [*STEPS, "PPO.signals = [@Extrinsic(), @GAIL()]",
                   "PPO.cloning = @Cloning()", "FromDemonstrations.demonstrations = 'dataset'",
-                  "FromDemonstrations.samples = 16"], THREE),
+                  "FromDemonstrations.samples = 16"]),
+    "images": ("ppo", "rlzoo.tasks:LampAndBit-v0", 64, [*STEPS, "PPO.image_encoder = @ResNet()",
+               "ResNet.stages = (2,)", "ResNet.outputs = 4"]),
+    "hybrid": ("ppo", "rlzoo.tasks:Hybrid-v0", 64, STEPS),
+    "masks": ("ppo", "Taxi-v4", 64, STEPS),
     "meta": ("maml", "rlzoo.compiled:Navigation", 3_200, ["MetaSampler.tasks = 2",
-             "MetaSampler.episodes = 2", "TrustRegion.cg_steps = 2"], [0.1, -0.2]),
-    "team": ("maddpg", "rlzoo.compiled:Spread", 64, [*REPLAY, RING],
-             {f"agent_{i}": np.linspace(-1, i, 18).tolist() for i in range(3)}),
+             "MetaSampler.episodes = 2", "TrustRegion.cg_steps = 2"]),
+    "team": ("maddpg", "rlzoo.compiled:Spread", 64, [*REPLAY, RING]),
     "model-based": ("mbpo", "Pendulum-v1", 256, [*STEPS, RING, "MBPO.warmup_steps = 100",
                     "MBPO.batch_size = 20", "MBPO.fit_every = 64", "MBPO.updates_per_step = 0.25",
                     "Dataset.capacity = 256", "ModelRollouts.paths = 8", "Ensemble.members = 2",
-                    "Ensemble.elites = 1", "Ensemble.reward = @rlzoo.dynamics.pendulum_reward"],
-                    THREE),
+                    "Ensemble.elites = 1", "Ensemble.reward = @rlzoo.dynamics.pendulum_reward"]),
     "model-learning": ("model-learning", "rlzoo.tasks:ColumnWorld-v0", 160, [*REPLAY, RING,
                        "Dataset.capacity = 64", "ModelLearning.states = 3",
                        "ModelLearning.latent_size = 2", "ModelLearning.encoder_updates = 100",
                        "ModelLearning.encoder_batch_size = 8",
-                       "ModelLearning.refinement_updates = 0"], np.eye(1, 90).reshape(30, 3)),
+                       "ModelLearning.refinement_updates = 0"]),
 }  # fmt: skip
-SUITE = """seeds = 1
+SUITE = """summary = "Small."
+seeds = 1
 episodes = 1
+env = "CartPole-v1"
+gin_param = ["MLP.hidden = (4,)"]
 
 [cases.tiny]
 algorithm = "vpg"
-env = "CartPole-v1"
 total_steps = 16
-gin_param = ["MLP.hidden = (4,)", "Rollouts.num_envs = 2", "Rollouts.steps = 8"]
+gin_param = ["Rollouts.num_envs = 2", "Rollouts.steps = 8"]
+least = 1
+published = { score = 500, source = "The most there is" }
+
+[cases.pupil]
+algorithm = "bc"
+gin_param = ["BC.demonstrations = %DEMONSTRATIONS", "BC.iterations = 1"]
+demonstrations = { case = "tiny", episodes = 1 }
 """
 
 
-def store(name, algorithm, env, steps, bindings, observation):
+def observations(policy):
+    """Several, to be shown in turn, since one discrete action says little of the weights."""
+    space = getattr(policy, "observation_space", None) or Dict(
+        dict.fromkeys(policy.possible_agents, Box(-1, 1, (18,)))
+    )
+    space.seed(0)
+    return [space.sample() for _ in range(12)]
+
+
+def store(name, algorithm, env, steps, bindings):
     def halfway(event):
         if event.step >= steps // 2:
             event.stop()
@@ -71,10 +90,12 @@ def store(name, algorithm, env, steps, bindings, observation):
     unbroken = rlzoo.train(run_dir=f"../{name}", **settings)
     if name == "off-policy":
         rlzoo.record(name, "dataset", episodes=2)
+    policies = {checkpoint: rlzoo.load_policy(name, checkpoint) for checkpoint in ("last", "best")}
+    seen = observations(policies["last"])
     return {
         "step": stopped.step,
-        "observation": observation,
-        "action": rlzoo.load_policy(name)(observation),
+        "observations": seen,
+        "actions": {checkpoint: list(map(policy, seen)) for checkpoint, policy in policies.items()},
         "returns": rlzoo.evaluate(name, 1).returns,
         "last_step": unbroken.step,
         "last_metrics": unbroken.metrics,
@@ -93,7 +114,7 @@ def main():
             Path("suite.toml").write_text(SUITE)
             rlzoo.benchmark("suite.toml", "suite")
             # A run names its demonstrations by their full path, which is not one to keep.
-            for path in Path().glob("*/resolved.gin"):
+            for path in Path().rglob("*.gin"):
                 path.write_text(path.read_text().replace(f"{Path.cwd()}{os.sep}", ""))
         shutil.make_archive(archive, "zip", folder)
 
