@@ -4,6 +4,7 @@ Names are imported when first used, because TensorFlow takes seconds to load.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from rlzoo import runtime
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
     from rlzoo.feed import create_feed_dict
     from rlzoo.reporting.writing import report
     from rlzoo.spaces import Spaces
+
+# TensorFlow reads this at its first operation, which any submodule may be asked to run.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 _HOMES = {
     "Algorithm": "algorithm",

@@ -8,10 +8,19 @@ from collections.abc import Iterable, Sequence, Sized
 import numpy as np
 
 from rlzoo.environments.making import Env, first_observation
-from rlzoo.errors import RunError
+from rlzoo.errors import RunError, UsageError
 from rlzoo.maths.trees import Tree
 from rlzoo.policy import BadObservation, TrainedPolicy
 from rlzoo.spaces import Agent
+
+MOST_EPISODES = 1_000_000
+
+
+def check_episodes(count: int) -> None:
+    if not 1 <= count <= MOST_EPISODES:
+        raise UsageError(
+            f"The number of episodes must be from 1 to {MOST_EPISODES:,}, not {count}."
+        )
 
 
 @dataclasses.dataclass(frozen=True)

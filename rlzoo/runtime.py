@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterator
 
 _KERAS = "keras.src.optimizers"
+# XLA would still hand each product to a pool of one, at a tenth of a small update's time.
+_NO_POOL = "--xla_cpu_multi_thread_eigen=false"
 
 _log = logging.getLogger(__name__)
 
@@ -76,8 +78,7 @@ def is_quiet() -> bool:
 
 
 def import_tensorflow() -> None:
-    """Imports it quietly and quickly. It will take a GPU's memory only as it needs it."""
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    """Imports it quietly and quickly."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if "tensorflow" in sys.modules:
         return
@@ -107,10 +108,6 @@ def use_threads(count: int) -> None:
     """Fixes the size of TensorFlow's thread pool, which can change the order of sums."""
     import tensorflow as tf
 
-    if count == 1 and "multi_thread_eigen" not in os.environ.get("XLA_FLAGS", ""):
-        # XLA would still hand each product to its pool of one, at a tenth of a small update's time.
-        flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_multi_thread_eigen=false"
-        os.environ["XLA_FLAGS"] = flags.strip()
     threading = tf.config.threading
     try:
         threading.set_intra_op_parallelism_threads(count)
@@ -122,3 +119,7 @@ def use_threads(count: int) -> None:
                 f"TensorFlow already runs with {running} threads, so train.threads = {count} "
                 "has no effect in this process. Results may differ in their last bits."
             )
+        return
+    # A worker inherits the flag from a caller that has trained on one thread.
+    flags = os.environ.get("XLA_FLAGS", "").replace(_NO_POOL, "").strip()
+    os.environ["XLA_FLAGS"] = f"{flags} {_NO_POOL}".strip() if count == 1 else flags

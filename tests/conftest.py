@@ -29,6 +29,8 @@ QUICK_XLA = (
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
 )
 os.environ.setdefault("XLA_FLAGS", QUICK_XLA)
+# Many tests compare bits, which only a CPU repeats.
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 # Importing and tracing make many objects that live long, which each collection would visit again.
 gc.set_threshold(20_000)

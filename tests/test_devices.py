@@ -9,7 +9,7 @@ import tensorflow as tf
 from toys import assert_same_run, started, stop_at
 
 import rlzoo
-from rlzoo import devices
+from rlzoo import devices, runtime
 from rlzoo.algorithms.dqn import DQN
 from rlzoo.buffers import Replay
 from rlzoo.compilation import Slot
@@ -23,8 +23,8 @@ ON_THE_SECOND = """
 import gc, os, sys
 import rlzoo
 
-train = rlzoo.train
 assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
+train = rlzoo.train
 assert "keras" not in sys.modules
 import tensorflow as tf
 
@@ -69,3 +69,15 @@ def test_state_in_a_gpus_types_gives_the_same_run(monkeypatch):
     assert_same_run(plain, rlzoo.resume(stopped))
     negative = Slot("numbers", np.int32([-(2**31), -1, 7])).arrays()
     assert negative.dtype == np.int32 and negative.tolist() == [-(2**31), -1, 7]
+
+
+def test_xlas_pool_is_off_just_when_tensorflow_is_given_one_thread(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--other")
+    tf.constant(0)
+    runtime.use_threads(1)
+    assert os.environ["XLA_FLAGS"] == (alone := "--other --xla_cpu_multi_thread_eigen=false")
+    runtime.use_threads(2)
+    assert os.environ["XLA_FLAGS"] == alone, "It is too late for that in this process."
+    monkeypatch.setattr(tf.config.threading, "set_intra_op_parallelism_threads", lambda _: None)
+    runtime.use_threads(2)
+    assert os.environ["XLA_FLAGS"] == "--other"

@@ -4,14 +4,17 @@ import functools
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 from gymnasium.spaces import Dict, Discrete, Tuple
 from toys import AnySpaces
 
 import rlzoo
 from rlzoo.abstraction.arrays import MOST_TRANSITION_ENTRIES
+from rlzoo.algorithms.vpg import VPG
 from rlzoo.benchmarking import reading, running, tables
 from rlzoo.configuration import building, parsing
-from rlzoo.networks import mlp
+from rlzoo.evaluation import MOST_EPISODES
+from rlzoo.networks import encoders, mlp
 from rlzoo.samplers.meta.sampler import MOST_ADAPTATION_STEPS
 from rlzoo.spaces import MOST_NESTING
 
@@ -28,6 +31,8 @@ PAGE = (Path(__file__).parent.parent / "docs/limits.md").read_text("utf-8")
         ("in a space", MOST_NESTING),
         ("`MLP`", mlp.MOST_LAYERS),
         ("`MLP`", mlp.MOST_WEIGHTS),
+        ("`ResNet`", encoders.MOST_STAGES),
+        ("Episodes", MOST_EPISODES),
         ("abstract model", MOST_TRANSITION_ENTRIES),
         ("Adaptation", MOST_ADAPTATION_STEPS),
         ("suite's file", tables.MAX_CHARACTERS),
@@ -49,9 +54,19 @@ def seeing(space):
     return {"env": lambda: AnySpaces(space, Discrete(2))}
 
 
+class Vast(VPG):
+    def init(self, key):
+        return {**super().init(key), "more": tf.ones([10**15])}
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        ({"algorithm": Vast()}, "do not fit in the memory of CPU:0"),
+        (
+            {"gin_param": ["PPO.image_encoder = @ResNet()", f"ResNet.stages = {(1,) * 21}"]},
+            "20 stages, not 21",
+        ),
         (seeing(nested(21)), "nested over 20 deep"),
         (seeing(nested(5_000)), "nested over 20 deep"),
         (seeing(Discrete(10**9)), "500,000,000 weights. From 1,000,000,000 inputs"),
@@ -96,13 +111,20 @@ def test_an_update_that_no_memory_could_hold_ends_the_run_with_the_cause(spawn):
         ("seeds = 5_001\n[cases.ppo_cartpole]\n[cases.dqn_cartpole]", [], "The most is 10,000"),
         ("[cases.ppo_cartpole]", ["--seeds", 10_001], "from 1 to 10,000"),
         ("[cases.ppo_cartpole]", ["--jobs", 513], "from 1 to 512"),
+        ("[cases.maml_navigation]\nadaptation_steps = 10_001", [], "from 0 to 10,000"),
     ],
-    ids=["characters", "runs", "seeds", "jobs"],
+    ids=["characters", "runs", "seeds", "jobs", "adaptation"],
 )
 def test_a_suite_past_a_limit_is_refused(command, text, flags, message):
     Path("suite.toml").write_text(text)
     status, _, errors = command("benchmark", "suite.toml", "--output_dir", "out", *flags)
-    assert status == 2 and message in errors and not Path("out").exists()
+    assert status == 2 and message in errors and not list(Path().glob("out/*/"))
+
+
+@pytest.mark.parametrize("arguments", [["evaluate"], ["record", "--output", "new"]])
+def test_too_many_episodes_are_refused(command, arguments):
+    status, _, errors = command(*arguments, "run", "--episodes", 10**12)
+    assert status == 2 and "from 1 to 1,000,000" in errors
 
 
 def test_includes_may_not_go_on_and_on(command):

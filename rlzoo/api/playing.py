@@ -10,7 +10,7 @@ from rlzoo import masks
 from rlzoo.api.filming import filming
 from rlzoo.api.reopening import PathLike, reopened, without_environment
 from rlzoo.errors import UsageError
-from rlzoo.evaluation import Evaluation, Trial
+from rlzoo.evaluation import Evaluation, Trial, check_episodes
 from rlzoo.policy import AdaptedPolicy, MaskedPolicy, TeamPolicy, TrainedPolicy
 from rlzoo.samplers import MetaSampler
 from rlzoo.samplers.episodes import Purpose, episode_seed
@@ -44,8 +44,7 @@ def evaluate(
         video: An .mp4 or .gif file to draw the episodes in.
         **settings: Other fields of `train` for this call alone, such as `env_kwargs`.
     """
-    if episodes < 1:
-        raise UsageError(f"The number of episodes must be at least 1, not {episodes}.")
+    check_episodes(episodes)
     with reopened(run_dir, checkpoint, env=env, **settings) as (experiment, world, policy, params):
         seeds = [episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes)]
         with contextlib.nullcontext() if video is None else filming(world, Path(video)) as filmed:

@@ -15,7 +15,7 @@ from rlzoo.api.reopening import PathLike, reopened
 from rlzoo.datasets.writing import require_free, write_episodes
 from rlzoo.environments.masking import MaskedEnv
 from rlzoo.errors import UsageError
-from rlzoo.evaluation import run_episodes
+from rlzoo.evaluation import check_episodes, run_episodes
 from rlzoo.maths.trees import Tree
 from rlzoo.policy import TrainedPolicy
 from rlzoo.samplers import MetaSampler
@@ -46,8 +46,7 @@ def record(
         stochastic: Samples actions as in training, and does not take the greedy one.
         **settings: Fields of `train` for this call alone, such as `env`.
     """
-    if episodes < 1:
-        raise UsageError(f"The number of episodes must be at least 1, not {episodes}.")
+    check_episodes(episodes)
     path, returns = Path(output).expanduser(), []
     require_free(path)
     with reopened(run_dir, checkpoint, **settings) as (experiment, world, algorithm, params):

@@ -19,6 +19,7 @@ from rlzoo.environments.making import env_name
 from rlzoo.errors import RunError, UsageError
 from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers import MetaSampler
+from rlzoo.samplers.meta.sampler import adaptation_steps
 
 _MACRO = "DEMONSTRATIONS"
 
@@ -39,8 +40,10 @@ def check(case: Case) -> Facts:
         # Gin has checked the names of these, and may call for them only in tracing.
         statements.bindings = [b for b in statements.bindings if b not in builder.delegated]
         builder.refuse_unused()
-    if case.adaptation_steps is not None and not isinstance(algorithm.sampler, MetaSampler):
-        raise UsageError(f"{algorithm.gin_name()} is no meta-learner, so it cannot adapt.")
+    if case.adaptation_steps is not None:
+        if not isinstance(algorithm.sampler, MetaSampler):
+            raise UsageError(f"{algorithm.gin_name()} is no meta-learner, so it cannot adapt.")
+        adaptation_steps(algorithm, case.adaptation_steps)
     kind = type(algorithm)
     name = registry.name_of(kind) or kind.__name__
     return Facts(name, env_name(experiment.env), experiment.threads, experiment.total_steps)

@@ -17,6 +17,7 @@ from rlzoo.environments.making import joined, spaces_of, warn_of_unsaved_statist
 from rlzoo.environments.masking import MaskedEnv, Masking, find_masks
 from rlzoo.environments.recipes import Recipe
 from rlzoo.errors import UsageError
+from rlzoo.evaluation import MOST_EPISODES
 from rlzoo.loop.inheriting import without_uniform_actions
 from rlzoo.loop.training import Trainer
 from rlzoo.samplers.sampler import World
@@ -48,7 +49,9 @@ class Experiment(Component):
     eval_every: int | None = setting(
         None, "Steps between evaluations. None is a tenth of the total, and 0 is never.", at_least=0
     )
-    eval_episodes: int = setting(10, "Episodes in each, or tasks.", at_least=1, at_most=10**6)
+    eval_episodes: int = setting(
+        10, "Episodes in each, or tasks.", at_least=1, at_most=MOST_EPISODES
+    )
     eval_max_steps: int = setting(30_000, "Cuts off an evaluation episode.", at_least=1)
     log_every: int | None = setting(
         None, "Steps between rows of metrics. None is a hundredth of the total.", at_least=1
@@ -88,7 +91,13 @@ class Experiment(Component):
             phases = algorithm.schedule()
             if self.initial_weights is not None:
                 phases = without_uniform_actions(phases)
-            trainer = Trainer(algorithm, world, self.total_steps, phases)
+            try:
+                trainer = Trainer(algorithm, world, self.total_steps, phases)
+            except tf.errors.ResourceExhaustedError:
+                raise UsageError(
+                    f"The run's networks and buffers do not fit in the memory of "
+                    f"{devices.current()}. Make them smaller, or set another train.device."
+                ) from None
         if not trainer.collects and self.total_steps != self.algorithm.usual_steps:
             name = self.algorithm.gin_name()
             _log.warning(f"{name} takes no steps in training, so total_steps has no effect.")

@@ -1,5 +1,6 @@
 """Hints to XLA about what to keep in memory. None of them changes what is computed."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -18,9 +19,9 @@ def materialized(x: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(xla.optimization_barrier(x)[0], x.shape)
 
 
-@tf.RegisterGradient("XlaOptimizationBarrier")
-def _barrier_gradient(_: object, *upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-    return upstream
+# TensorFlow gives the barrier no gradient. The user's program may have done so.
+with contextlib.suppress(KeyError):
+    tf.RegisterGradient("XlaOptimizationBarrier")(lambda _, *upstream: upstream)
 
 
 def custom_gradient(function: Callable[..., Any]) -> Callable[..., tf.Tensor]:

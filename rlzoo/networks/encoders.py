@@ -7,13 +7,14 @@ from typing import Any, ClassVar, Literal
 
 import tensorflow as tf
 
-from rlzoo.component import Component, setting
+from rlzoo.component import Component, SettingError, setting
 from rlzoo.maths import random
 from rlzoo.maths.trees import Tree
 from rlzoo.networks.mlp import MLP
 
 Shape = tuple[int, int, int]
 
+MOST_STAGES = 20
 _DENSE = MLP(())
 
 
@@ -113,6 +114,11 @@ class ResNet(Convolutions):
     least_side = 8
 
     stages: tuple[int, ...] = setting((16, 32, 32), "Filters of each.", at_least=1, at_most=2_048)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (count := len(self.stages)) > MOST_STAGES:
+            raise SettingError(f"A ResNet may have {MOST_STAGES} stages, not {count:,}.", "stages")
 
     def kernels(self) -> list[tuple[int, int]]:
         return [(3, filters) for filters in self.stages for _ in range(5)]

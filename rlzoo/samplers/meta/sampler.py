@@ -47,7 +47,7 @@ class MetaSampler(Sampler):
         return _MetaCollector(self, world)
 
     def evaluator(self, world: World, policy: Policy, params: Tree, trial: Trial) -> Evaluator:
-        steps = _steps(policy, trial.adaptation_steps)
+        steps = adaptation_steps(policy, trial.adaptation_steps)
         adaptation = self._tester(world, policy, params, min(self.tasks, len(trial.seeds)))
         film = None
         if trial.filmed:
@@ -61,7 +61,7 @@ class MetaSampler(Sampler):
         self, task: Any, world: World, policy: Policy, params: Tree, steps: int | None, seed: int
     ) -> tuple[Tree, list[float]]:
         """The parameters for one task, and its mean return before and after each step."""
-        steps, returns = _steps(policy, steps), []
+        steps, returns = adaptation_steps(policy, steps), []
         adaptation = self._tester(world, policy, params, 1)
         with contextlib.closing(adaptation.player):
             for played in adaptation.rounds([task], params, steps, seed):
@@ -115,7 +115,7 @@ class _MetaCollector(Collector):
         self._players: list[Player] = []
 
     def bind(self, policy: Policy, params_spec: Tree) -> Roller:
-        steps = _steps(policy, None)
+        steps = adaptation_steps(policy, None)
         adaptation = self._sampler.adaptation(self._world, policy, params_spec)
         player = adaptation.player
         self._players.append(player)
@@ -156,7 +156,7 @@ def _adaptive(policy: Policy) -> AdaptivePolicy:
     return policy
 
 
-def _steps(policy: Policy, asked: int | None) -> int:
+def adaptation_steps(policy: Policy, asked: int | None) -> int:
     steps = _adaptive(policy).inner_steps if asked is None else asked
     if not (isinstance(steps, int | np.integer) and 0 <= steps <= MOST_ADAPTATION_STEPS):
         raise UsageError(
