@@ -97,6 +97,9 @@ def main() -> None:
     print(apart(ten_times, "dqn_cartpole", 10_000, "Replay.capacity = 5_000"))
     print(apart(ten_times, "sac_pendulum", 2_000, "Replay.capacity = 1_000"))
     print(apart(ten_times, "maml_navigation", 400_000))
+    print(apart(ten_times, "ppo_memory", 20_000))
+    print(apart(ten_times, "maddpg_spread", 20_000, "Replay.capacity = 10_000"))
+    print(apart(ten_times, "svg_pendulum", 4_000, "Replay.capacity = 2_000"))
     print(apart(many_runs))
     capacity = 40_000
     # Two frames, an action, a reward and three flags.

@@ -1,6 +1,6 @@
 """Writes the scores of bundled suites into the manual's results page.
 
-    python benchmarks/results.py --machine TEXT OUTPUT_DIR [OUTPUT_DIR ...]
+    python benchmarks/results.py OUTPUT_DIR [OUTPUT_DIR ...]
 
 Each suite's tables replace what lies between `<!-- suite -->` and `<!-- end -->` there. A suite
 with a run that is missing or has failed is refused.
@@ -49,12 +49,15 @@ def pivoted(table: Table, heading: str, cell: str, label: str = "{}") -> Table:
     )
 
 
-def sections(cases: Sequence[Case], machine: str) -> Iterator[str]:
+def sections(cases: Sequence[Case]) -> Iterator[str]:
     scores = tables.scores(cases, [])
     sources = grouped((row for row in scores.rows if row["Source"]), lambda row: row["Source"])
-    notes = [f"{source}: {', '.join(r['Case'] for r in rows)}." for source, rows in sources.items()]
+    notes = [
+        f"Published for {', '.join(str(row['Case']) for row in rows)}: {source}."
+        for source, rows in sources.items()
+    ]
     notes += [f"{row['Case']} is below its least." for row in scores.rows if row["Met"] == "no"]
-    yield scores.only(*COLUMNS).filled().markdown([f"Run on {machine}.", *notes])
+    yield scores.only(*COLUMNS).filled().markdown(notes)
     if (steps := tables.adaptation(cases)).rows:
         yield pivoted(steps, "Adaptation steps", "Mean", "After {}").markdown()
     others = [row for row in tables.other_scores(cases).rows if "return" not in row["Score"]]
@@ -65,14 +68,13 @@ def sections(cases: Sequence[Case], machine: str) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+")
-    parser.add_argument("--machine", required=True, help="the processor, and what else it ran")
     options = parser.parse_args()
     page = PAGE.read_text("utf-8")
     for name, cases in map(whole_suite, options.folders):
         place = re.search(rf"<!-- {name} -->\n(.*?)<!-- end -->", page, re.S)
         if place is None:
             raise SystemExit(f"{PAGE.name} has no place for the suite {name}.")
-        text = "\n".join(["", *sections(cases, options.machine), ""])
+        text = "\n".join(["", *sections(cases), ""])
         page = page[: place.start(1)] + text + page[place.end(1) :]
     PAGE.write_text(page, "utf-8")
 

@@ -8,6 +8,7 @@ sys.path.insert(0, str(Path(__file__).parent))
 project = "rlzoo"
 extensions = ["myst_parser", "pages"]
 exclude_patterns = ["_site"]
+myst_enable_extensions = ["html_image"]
 myst_heading_anchors = 4
 smartquotes = False  # It would turn the dashes of a flag into one.
 toc_object_entries_show_parents = "hide"
