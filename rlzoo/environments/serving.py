@@ -7,8 +7,10 @@ answers up to the first exception, and that exception.
 import contextlib
 import os
 import pickle
+import select
 import signal
 import sys
+import time
 import traceback
 import warnings
 from collections.abc import Collection, Mapping
@@ -22,6 +24,9 @@ from rlzoo.environments import shipping
 from rlzoo.environments.recipes import is_pettingzoo, require_distinct
 from rlzoo.errors import RunError, UsageError
 
+# A core that has gone idle is slow to wake, and the next order is usually one action away.
+_SECONDS_AWAKE = 0.002
+
 
 def serve(descriptor: int, name: str) -> None:
     """Carries out orders until the connection closes."""
@@ -33,6 +38,7 @@ def serve(descriptor: int, name: str) -> None:
     connection = Connection(descriptor)
     with contextlib.closing(_Host()) as host, contextlib.suppress(EOFError, ConnectionError):
         while True:
+            _stay_awake(descriptor)
             method, calls = pickle.loads(connection.recv_bytes())
             answers, failure = [], None
             try:
@@ -94,6 +100,14 @@ def picked(info: Any, keys: Collection[str]) -> dict[Any, Any]:
         elif inner := [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]:
             kept[name] = picked(value, inner)
     return kept
+
+
+def _stay_awake(descriptor: int) -> None:
+    """Watches briefly for an order, and gives way to any process that has work."""
+    orders, end = select.poll(), time.perf_counter() + _SECONDS_AWAKE
+    orders.register(descriptor, select.POLLIN)
+    while not orders.poll(0) and time.perf_counter() < end:
+        os.sched_yield()
 
 
 def _pickled(value: Any) -> bytes:
