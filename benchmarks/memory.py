@@ -41,11 +41,11 @@ def resident() -> float:
     return psutil.Process().memory_info().rss / 1e6
 
 
-def sizes(*arguments: Any, **settings: Any) -> list[float]:
-    """Megabytes at each row of one run."""
-    seen: list[float] = []
+def sizes(*arguments: Any, **settings: Any) -> list[tuple[int, float]]:
+    """The step and the megabytes at each row of one run."""
+    seen: list[tuple[int, float]] = []
     with tempfile.TemporaryDirectory() as folder:
-        callbacks = [lambda _: seen.append(resident())]
+        callbacks = [lambda event: seen.append((event.step, resident()))]
         rlzoo.train(*arguments, run_dir=folder, callbacks=callbacks, **settings)
     return seen
 
@@ -56,11 +56,13 @@ def growth(early: float, late: float) -> str:
 
 def ten_times(preset: str, steps: int, *bindings: str) -> str:
     seen = sizes(preset, bindings, total_steps=10 * steps, log_every=steps, checkpoint_seconds=5)
-    return f"{preset} at {steps:,} steps and at ten times that: {growth(seen[0], seen[-1])}"
+    # A phase that takes no steps writes rows too, before the later phases are compiled.
+    early, *_, late = (size for step, size in seen if step >= steps)
+    return f"{preset} at {steps:,} steps and at ten times that: {growth(early, late)}"
 
 
 def many_runs() -> str:
-    seen = [sizes("ppo_cartpole", total_steps=1_000, seed=seed)[-1] for seed in range(20)]
+    seen = [sizes("ppo_cartpole", total_steps=1_000, seed=seed)[-1][1] for seed in range(20)]
     return f"The 2nd and the 20th run in one process: {growth(seen[1], seen[-1])}"
 
 
