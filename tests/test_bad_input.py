@@ -84,7 +84,7 @@ def refused(outcome, message):
         ("trian", "Did you mean 'train'"),
         ("resume nowhere", "nowhere is not a run"),
         ("evaluate .", "not a run: it has no run.json"),
-        ("evaluate . --episodes 0", "at least 1"),
+        ("evaluate . --episodes 0", "from 1 to"),
         ("describe Rolouts", "Did you mean 'Rollouts'"),
         ("check --algorithm pop", "Did you mean 'ppo'"),
     ],
