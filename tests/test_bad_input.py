@@ -84,7 +84,7 @@ def refused(outcome, message):
         ("trian", "Did you mean 'train'"),
         ("resume nowhere", "nowhere is not a run"),
         ("evaluate .", "not a run: it has no run.json"),
-        ("evaluate . --episodes 0", "from 1 to"),
+        ("evaluate . --episodes 0", "from 1 to 1,000,000, not 0"),
         ("describe Rolouts", "Did you mean 'Rollouts'"),
         ("check --algorithm pop", "Did you mean 'ppo'"),
     ],
