@@ -36,6 +36,8 @@ os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 # The secret that signs a user's own runs is kept there.
 _DATA = tempfile.TemporaryDirectory()
 os.environ["XDG_DATA_HOME"] = _DATA.name
+# The tests share compiled code with each other and with their next run, and not with the user.
+os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parent.parent / ".tests_cache")
 
 # Importing and tracing make many objects that live long, which each collection would visit again.
 gc.set_threshold(20_000)

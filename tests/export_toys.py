@@ -128,7 +128,7 @@ def random_run(path, algorithm, spaces):
     """A run's folder, in which normalisers have seen the space and weights are far from fresh."""
     folder, generator = RunFolder(path), np.random.default_rng(0)
     with configured(Statements(), {"algorithm": algorithm}) as built, folder.locked():
-        folder.create("", resolved_text(*built))
+        folder.create("", resolved_text(*built), {})
         sign(folder)
     algorithm = algorithm.with_spaces(spaces)
     state = algorithm.init(KEY)

@@ -18,7 +18,7 @@ from rlzoo.dynamics.abstraction.evaluation import AbstractionEvaluator
 from rlzoo.dynamics.abstraction.prior import Prior
 from rlzoo.feed import Feed, FeedSpec, dataset_spec
 from rlzoo.maths import gradients, holdout, random, trees
-from rlzoo.maths.annealing import Annealed, anneal
+from rlzoo.maths.annealing import Annealed, adjustable, anneal
 from rlzoo.maths.distributions import Gaussian, choose
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, ActionValues, Actor, Network
@@ -124,12 +124,12 @@ class ModelLearning(DQN):
             return anneal(self.epsilon, progress / self.teacher_share)
 
         teaching = [dataclasses.replace(collect, policy=self.teacher(epsilon)), *updates]
-        refinements = self.refinement_updates
+        collector, refinements = self.teacher(self.data_epsilon), self.refinement_updates
         refining = [on_data("refine_prior", refinements)] if refinements else []
         return [
             warmup,
             Phase(teaching, until=Share(self.teacher_share)),
-            Phase([Collect(self.sampler, self.dataset, self.teacher(self.data_epsilon))]),
+            Phase([dataclasses.replace(collect, into=self.dataset, policy=collector)]),
             on_data("start_abstraction"),
             on_data("optimize_policy", self.encoder_updates),
             *refining,
@@ -168,7 +168,8 @@ class ModelLearning(DQN):
         batch = self.minibatch(state, feed, key)
         encoder, moments, outputs = self.optimizer.minimize(
             lambda encoder: self.encoder_loss(encoder, state["prior"], batch),
-            *(state["encoder"], state["optimizer"]["encoder"], self.encoder_learning_rate),
+            *(state["encoder"], state["optimizer"]["encoder"]),
+            adjustable(self.encoder_learning_rate),
             random.of_step(key, 0),
         )
         state, prior_outputs = self.move_prior(state, batch, with_weights=False)
@@ -255,7 +256,10 @@ class ModelLearning(DQN):
         gradient, outputs = gradients.gradient(loss, state["prior"])
         gradient["weight_logits"] *= float(with_weights)
         prior, moments = self.optimizer.step(
-            state["prior"], gradient, state["optimizer"]["prior"], self.prior_learning_rate
+            state["prior"],
+            gradient,
+            state["optimizer"]["prior"],
+            adjustable(self.prior_learning_rate),
         )
         optimizer = {**state["optimizer"], "prior": moments}
         return {**state, "prior": prior, "optimizer": optimizer}, outputs

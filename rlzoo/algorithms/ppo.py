@@ -10,7 +10,7 @@ from rlzoo.core.component import setting
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators, gradients, loops, random, statistics, trees
-from rlzoo.maths.annealing import Annealed, anneal
+from rlzoo.maths.annealing import Annealed, adjustable, anneal
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import Adam, Optimizer
 from rlzoo.networks.settings import optimizer_setting
@@ -42,7 +42,7 @@ class PPO(ActorCritic):
     ) -> tuple[Tree, Feed]:
         batches = self.torso.minibatches(samples, key, self.batch_size, self.epochs)
         rate = anneal(self.learning_rate, progress)
-        kl_limit = 1.5 * (self.target_kl or math.inf)
+        kl_limit = adjustable(1.5 * self.target_kl) if self.target_kl else math.inf
 
         def step(carry: Tree, index: tf.Tensor) -> tuple[Tree, Feed]:
             (params, moments, _), step_key = carry, random.of_step(key, index)
@@ -91,4 +91,5 @@ class PPO(ActorCritic):
         }
         means = {name: statistics.masked_mean(x, valid, 0) for name, x in terms.items()}
         bonus = anneal(self.entropy_coefficient, progress) * means["entropy"]
-        return means["policy_loss"] + self.value_coefficient * means["value_loss"] - bonus, means
+        value_loss = adjustable(self.value_coefficient) * means["value_loss"]
+        return means["policy_loss"] + value_loss - bonus, means

@@ -12,6 +12,7 @@ from rlzoo.core.component import setting
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
 from rlzoo.maths import random
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Critics, Network, SquashedPolicy
 from rlzoo.networks.critics import MeanAction
@@ -103,13 +104,13 @@ class SAC(OffPolicyAgent):
     def alpha(self, params: Tree) -> tf.Tensor:
         if self.learn_temperature:
             return tf.stop_gradient(tf.exp(params["log_temperature"]))
-        return tf.constant(self.temperature)
+        return adjustable(self.temperature)
 
     def entropy_target(self, allowed: tf.Tensor | None = None) -> Any:
         most, dimensions = self.policy.most_entropy(allowed), self.policy.columns.dimensions
         if self.target_entropy is None:
             return tf.reduce_mean(0.5 * most - dimensions)
         if allowed is None:
-            return self.target_entropy
+            return adjustable(self.target_entropy)
         # A target that the masks put out of reach would raise the temperature without end.
         return tf.reduce_mean(tf.minimum(self.target_entropy, 0.98 * most + 0.6 * dimensions))

@@ -11,7 +11,7 @@ from rlzoo.core.component import setting
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
 from rlzoo.maths import loops
-from rlzoo.maths.annealing import Annealed
+from rlzoo.maths.annealing import Annealed, adjustable
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Critics, DeterministicPolicy, Network
 
@@ -81,5 +81,6 @@ class TD3(OffPolicyAgent):
         """The lowest target critic's value of the target actor's action, with clipped noise."""
         x = {head: self.torso.next(target, batch, head) for head in self.trained}
         policy = self.policy(target["policy"], x["policy"])
-        action = self.policy.relaxed(policy, noise, (self.target_noise, self.target_noise_clip))
+        smoothing = adjustable(self.target_noise), adjustable(self.target_noise_clip)
+        action = self.policy.relaxed(policy, noise, smoothing)
         return tf.reduce_min(self.value(target["value"], x["value"], action), axis=0)

@@ -12,6 +12,7 @@ from rlzoo.core.component import setting
 from rlzoo.core.errors import UsageError
 from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths import random, trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 
 
@@ -116,4 +117,8 @@ def _batch(storage: Tree, rows: tf.Tensor, count: tf.Tensor, gamma: float) -> Fe
     """Rows of an empty ring weigh nothing."""
     ones = tf.ones(rows.shape)
     weight = tf.where(count > 0, ones, 0.0)
-    return {**trees.take(storage["rows"], rows), "discount": gamma * ones, "weight": weight}
+    return {
+        **trees.take(storage["rows"], rows),
+        "discount": adjustable(gamma) * ones,
+        "weight": weight,
+    }

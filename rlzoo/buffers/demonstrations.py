@@ -13,6 +13,7 @@ from rlzoo.core.component import Component, setting
 from rlzoo.core.errors import UsageError
 from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths import random, trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 from rlzoo.spaces import Spaces
 
@@ -59,7 +60,7 @@ class Demonstrations(Buffer):
             **trees.take(storage["steps"], rows),
             "observation": trees.take(storage["observations"], places),
             "next_observation": trees.take(storage["observations"], places + 1),
-            "discount": tf.fill(rows.shape, float(gamma)),
+            "discount": tf.fill(rows.shape, adjustable(gamma)),
             "weight": tf.ones(rows.shape),
         }
 

@@ -11,7 +11,7 @@ from rlzoo.core.component import setting
 from rlzoo.core.errors import UsageError
 from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths import sum_tree
-from rlzoo.maths.annealing import Annealed, anneal
+from rlzoo.maths.annealing import Annealed, adjustable, anneal
 from rlzoo.maths.trees import Tree
 
 
@@ -36,13 +36,21 @@ class PrioritizedReplay(Replay):
         return {**storage, "priorities": sum_tree.init(rows * envs), "largest": tf.ones([])}
 
     def add(self, storage: Tree, rollout: Feed) -> Tree:
-        envs = rollout["reward"].shape[1]
-        rows = self._next_rows(storage, rollout)
-        index = tf.reshape(rows[:, None] * envs + tf.range(envs, dtype=tf.int64), [-1])
-        priorities = sum_tree.put(
-            storage["priorities"], index, tf.fill(index.shape, storage["largest"])
-        )
-        return {**super().add(storage, rollout), "priorities": priorities}
+        rows, envs = storage["steps"]["reward"].shape[:2]
+
+        def places(chosen: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(chosen[:, None] * envs + tf.range(envs, dtype=tf.int64), [-1])
+
+        new, storage = places(self._next_rows(storage, rollout)), super().add(storage, rollout)
+        tree = sum_tree.put(storage["priorities"], new, tf.fill(new.shape, storage["largest"]))
+        if self.stacked_frames:
+            ages = tf.range(self._most_ousted(storage, rollout), dtype=tf.int64)
+            before = storage["oldest"] - 1 - ages
+            # Their steps are still there, and their frames are not.
+            is_ousted = tf.repeat(before >= storage["written"] - rows, envs)
+            old = places(before % rows)
+            tree = sum_tree.put(tree, old, tf.where(is_ousted, 0.0, sum_tree.get(tree, old)))
+        return {**storage, "priorities": tree}
 
     def update(self, storage: Tree, sample: Feed, outputs: Feed) -> Tree:
         if "td_error" not in outputs or outputs["td_error"].shape != sample["index"].shape:
@@ -55,7 +63,7 @@ class PrioritizedReplay(Replay):
             by_window = tf.reshape(errors, [-1, sample["window"]["first"].shape[1]])
             mixed = 0.9 * tf.reduce_max(by_window, 0) + 0.1 * tf.reduce_mean(by_window, 0)
             errors = tf.tile(mixed, by_window.shape[:1])
-        priority = (errors + 1e-6) ** self.alpha
+        priority = (errors + 1e-6) ** adjustable(self.alpha)
         return {
             **storage,
             "priorities": sum_tree.put(storage["priorities"], sample["index"], priority),

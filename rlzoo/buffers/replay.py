@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rlzoo.buffers import frames
 from rlzoo.buffers.buffer import Buffer
 from rlzoo.buffers.salvage import Salvage, gathered, whole_rows
 from rlzoo.buffers.windows import Window
@@ -14,7 +15,10 @@ from rlzoo.core.component import setting
 from rlzoo.core.errors import UsageError
 from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths import random, trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
+
+_OBSERVATIONS = ("observation", "next_observation")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,27 +35,52 @@ class Replay(Buffer):
     n_step: int = setting(
         1, "Steps of reward before a target bootstraps.", at_least=1, at_most=1_000
     )
+    stacked_frames: bool = setting(
+        False, "Images are stacks of frames along their first axis, and each frame is stored once."
+    )
 
     def init(self, spec: FeedSpec) -> Tree:
         envs = spec["reward"].shape[1]
-        rows = math.ceil(self.capacity / envs)
+        rows, zero = math.ceil(self.capacity / envs), tf.zeros([], tf.int64)
 
         def empty(leaf: tf.TensorSpec) -> tf.Tensor:
             return tf.zeros(tf.constant([rows, *leaf.shape[1:]], tf.int64), leaf.dtype)
 
-        return {"steps": tf.nest.map_structure(empty, spec), "written": tf.zeros([], tf.int64)}
+        if not self.stacked_frames:
+            return {"steps": tf.nest.map_structure(empty, spec), "written": zero}
+        leaves = trees.with_paths(spec["observation"]).items()
+        rings = {path: frames.init(leaf, rows) for path, leaf in leaves if frames.is_stack(leaf)}
+        if not rings:
+            raise UsageError(
+                f"{self.gin_name()}.stacked_frames needs an observation [frame, height, width], as "
+                "FrameStackObservation makes it."
+            )
+        numbers = dict.fromkeys(rings, tf.TensorSpec([None, envs], tf.int64))
+        spec = spec | {key: _with_leaves(spec[key], numbers) for key in _OBSERVATIONS}
+        steps = tf.nest.map_structure(empty, spec)
+        return {"steps": steps, "written": zero, "frames": rings, "oldest": zero}
 
     def add(self, storage: Tree, rollout: Feed) -> Tree:
-        rows = self._next_rows(storage, rollout)
-
-        def write(ring: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-            return tf.tensor_scatter_nd_update(ring, rows[:, None], new[-rows.shape[0] :])
-
-        return {
-            **storage,
-            "steps": tf.nest.map_structure(write, storage["steps"], rollout),
-            "written": storage["written"] + rollout["reward"].shape[0],
+        if not self.stacked_frames:
+            return self._written(storage, rollout)
+        stacks = [trees.with_paths(rollout[key]) for key in _OBSERVATIONS]
+        rings, numbers = {}, list[Feed]([{}, {}])
+        for path, ring in storage["frames"].items():
+            added = frames.add(ring, *(own[path] for own in stacks))
+            rings[path], numbers[0][path], numbers[1][path] = added
+        shown = {
+            k: _with_leaves(rollout[k], x) for k, x in zip(_OBSERVATIONS, numbers, strict=True)
         }
+        storage = self._written(storage, rollout | shown)
+        rows, written = storage["steps"]["reward"].shape[0], storage["written"]
+        oldest = tf.maximum(storage["oldest"], written - rows)
+        at_risk = oldest + tf.range(self._most_ousted(storage, rollout), dtype=tf.int64)
+        ends = trees.with_paths(storage["steps"]["observation"])
+        ousted = [
+            frames.are_ousted(x, tf.gather(ends[p], at_risk % rows)) for p, x in rings.items()
+        ]
+        oldest += tf.math.count_nonzero(tf.reduce_any(ousted, axis=0) & (at_risk < written))
+        return {**storage, "frames": rings, "oldest": oldest}
 
     def sample(
         self, storage: Tree, key: tf.Tensor, *, size: int | None, gamma: float, progress: tf.Tensor
@@ -63,10 +92,10 @@ class Replay(Buffer):
         if self.n_step > 1:
             return self._batch(storage, key, Window(), (), size, gamma, progress)
         index, weight = self._draw(storage, key, size, progress)
-        sample = trees.take(trees.merge_axes(storage["steps"]), index)
+        sample = self._taken(storage, index)
         return {
             **sample,
-            "discount": tf.fill([size], float(gamma)),
+            "discount": tf.fill([size], adjustable(gamma)),
             "index": index,
             "weight": weight,
         }
@@ -94,8 +123,41 @@ class Replay(Buffer):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Indices, which are row * environments + environment, and their weights in the loss."""
         rows, envs = storage["steps"]["reward"].shape[:2]
-        filled = tf.minimum(storage["written"], rows) * envs
-        return random.integers(key, [size], filled, tf.int64), tf.ones([size])
+        index = random.integers(key, [size], self._filled(storage) * envs, tf.int64)
+        if self.stacked_frames:
+            index = (storage["oldest"] * envs + index) % (rows * envs)
+        return index, tf.ones([size])
+
+    def _filled(self, storage: Tree) -> tf.Tensor:
+        """How many rows can be drawn. Those that have lost a frame cannot."""
+        if self.stacked_frames:
+            return storage["written"] - storage["oldest"]
+        return tf.minimum(storage["written"], storage["steps"]["reward"].shape[0])
+
+    def _most_ousted(self, storage: Tree, rollout: Feed) -> int:
+        stacks = trees.with_paths(rollout["observation"])
+        most = max(frames.most_ousted(stacks[path]) for path in storage["frames"])
+        return min(most, storage["steps"]["reward"].shape[0])
+
+    def _written(self, storage: Tree, rollout: Feed) -> Tree:
+        rows = self._next_rows(storage, rollout)
+
+        def write(ring: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+            return tf.tensor_scatter_nd_update(ring, rows[:, None], new[-rows.shape[0] :])
+
+        return {
+            **storage,
+            "steps": tf.nest.map_structure(write, storage["steps"], rollout),
+            "written": storage["written"] + rollout["reward"].shape[0],
+        }
+
+    def _taken(self, storage: Tree, index: tf.Tensor) -> Feed:
+        steps = trees.take(trees.merge_axes(storage["steps"]), index)
+        for key in _OBSERVATIONS if self.stacked_frames else ():
+            ends, env = trees.with_paths(steps[key]), index % storage["steps"]["reward"].shape[1]
+            stacks = {p: frames.take(ring, ends[p], env) for p, ring in storage["frames"].items()}
+            steps[key] = _with_leaves(steps[key], stacks)
+        return steps
 
     def _next_rows(self, storage: Tree, rollout: Feed) -> tf.Tensor:
         """Where a rollout goes. Of one that is longer than the ring, the end is kept."""
@@ -123,7 +185,7 @@ class Replay(Buffer):
             )
         drawn, weight = self._draw(storage, key, count, progress)
         # Places count from the oldest row, so that no window crosses the write head.
-        filled = tf.minimum(storage["written"], rows)
+        filled = self._filled(storage)
         oldest = storage["written"] - filled
         ahead = random.integers(random.fold_in(key, 0), [count], window.length, tf.int64)
         start = tf.minimum((drawn // envs - oldest) % rows - ahead, filled - window.length)
@@ -133,7 +195,11 @@ class Replay(Buffer):
         # After the newest step come the oldest again, as another episode. So none is padding.
         row = oldest + place % filled
         index = row % rows * envs + drawn % envs
-        steps = trees.take(trees.merge_axes(storage["steps"]), index)
+        steps = self._taken(storage, index)
         steps["first"] |= (row == 0) | (place == filled)
         steps |= {"index": index, "weight": tf.broadcast_to(weight, index.shape)}
         return window.batch(state, {**steps, "progress": progress}, gamma)
+
+
+def _with_leaves(tree: Tree, by_path: Feed) -> Tree:
+    return tf.nest.pack_sequence_as(tree, list((trees.with_paths(tree) | by_path).values()))

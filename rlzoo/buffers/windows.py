@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from rlzoo.feed import FLAG, Feed, FeedSpec
 from rlzoo.maths import trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 
 # From the algorithm's state and steps [time, window, ...] to those steps, changed.
@@ -64,7 +65,7 @@ class Window:
         # `first` also marks the write head, and where a resume had to give up an episode.
         is_outside = tf.gather(rows["first"], reach) | tf.roll(ended, 1, axis=0)
         length = tf.reduce_min(tf.where(is_outside & (ahead > 0), ahead, ahead.shape[0]), axis=0)
-        powers = tf.constant([float(gamma) ** k for k in range(ahead.shape[0] + 1)])
+        powers = tf.math.cumprod(tf.fill([ahead.shape[0] + 1], adjustable(gamma)), exclusive=True)
         rewards = tf.gather(rows["reward"], reach)
         discounts = trees.spread(tf.where(ahead < length, powers[:-1, None], 0.0), rewards)
         last_row = row + (length - 1) * count

@@ -28,6 +28,7 @@ from rlzoo.core.component import Component, is_built_in
 from rlzoo.core.errors import UsageError
 from rlzoo.core.imports import import_module, is_local
 from rlzoo.dynamics import known
+from rlzoo.environments import atari
 from rlzoo.training.experiment import Experiment
 
 # The libraries of environments that rlzoo's extras install, without their scripts.
@@ -105,6 +106,8 @@ def _is_allowed_env(source: str) -> bool:
     module, _, name = source.rpartition(":")
     if not module:
         return True
+    if module == "envpool":
+        return not is_local(module)
     if not _is_installed_module(module):
         # Where the program has imported the module itself, the id is a registered one.
         loaded = sys.modules.get(module)
@@ -129,7 +132,7 @@ def _is_part(target: Any, name: str, evaluate: bool) -> bool:
         return module == known.__name__ or bool(re.fullmatch(r"mpe2\.\w+\.parallel_env", name))
     package = module.partition(".")[0]
     if package == "rlzoo":
-        is_offered = module.startswith(("rlzoo.tasks.", "rlzoo.compiled."))
+        is_offered = module.startswith(("rlzoo.tasks.", "rlzoo.compiled.", atari.__name__))
     else:
         is_offered = _is_installed_module(package)
     is_env = issubclass(target, gymnasium.Env | CompiledEnv) or hasattr(target, "possible_agents")

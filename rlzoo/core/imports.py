@@ -18,6 +18,7 @@ _EXTRAS = {
     "imageio_ffmpeg": "video",
     "ale_py": "atari",
     "opencv-python": "atari",
+    "envpool": "envpool",
     "minigrid": "minigrid",
     "popgym": "popgym",
     "pyarrow": "arrow",

@@ -10,6 +10,10 @@ import sys
 import threading
 from collections.abc import Iterator
 
+# Where TensorFlow keeps what XLA compiles. See `maths.machine_code`.
+XLA_FOLDER = "ram://rlzoo/xla"
+# The variable by which a suite gives each of its processes a share.
+CORES = "RLZOO_CORES"
 _KERAS = "keras.src.optimizers"
 # XLA would still hand each product to a pool of one, at a tenth of a small update's time.
 _NO_POOL = "--xla_cpu_multi_thread_eigen=false"
@@ -104,7 +108,14 @@ def is_quiet() -> bool:
 def import_tensorflow() -> None:
     """Imports it quietly and quickly."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # By itself it would use oneDNN only on processors with instructions for 8-bit integers.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with settings_lock:
+        if "persistent_cache" not in (flags := os.environ.get("TF_XLA_FLAGS", "")):
+            os.environ["TF_XLA_FLAGS"] = (
+                f"{flags} --tf_xla_persistent_cache_directory={XLA_FOLDER} "
+                "--tf_xla_persistent_cache_device_types=CPU"
+            ).strip()
         if "tensorflow" in sys.modules:
             return
         # TensorFlow tries this import, which brings in Keras, SciPy and Matplotlib, and goes on if
@@ -129,14 +140,21 @@ def collecting_rarely() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+def cores() -> int:
+    """This process's share of those that it may run on. No result depends on it."""
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    given = os.environ.get(CORES, "")
+    return min(max(int(given), 1), allowed) if given.isdecimal() else allowed
+
+
 def use_threads(count: int) -> None:
-    """Fixes the size of TensorFlow's thread pool, which can change the order of sums."""
+    """Fixes the threads within one operation, which can change the order of sums."""
     import tensorflow as tf
 
     pools = tf.config.threading
     try:
         pools.set_intra_op_parallelism_threads(count)
-        pools.set_inter_op_parallelism_threads(1)
+        pools.set_inter_op_parallelism_threads(cores())
     except RuntimeError:
         running = pools.get_intra_op_parallelism_threads() or os.cpu_count()
         if running != count:

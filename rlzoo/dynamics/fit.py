@@ -9,6 +9,7 @@ import tensorflow as tf
 from rlzoo.core.component import Component, setting
 from rlzoo.feed import Feed
 from rlzoo.maths import loops, random, trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.holdout import Rows
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import Optimizer
@@ -60,8 +61,8 @@ class Fitting(Component):
             count = tf.cast(carry[1]["count"], tf.int32)
             steps = training.take(tf.reshape(self.draw(training, members, key, count), [-1]))
             weights, moments, _ = self.optimizer.minimize(
-                lambda w: (loss(w, steps) + self.weight_decay * _kernel_squares(w), ()),
-                *(*carry, self.learning_rate, random.of_step(key, count)),
+                lambda w: (loss(w, steps) + adjustable(self.weight_decay) * _kernel_squares(w), ()),
+                *(*carry, adjustable(self.learning_rate), random.of_step(key, count)),
             )
             return (weights, moments), ()
 

@@ -28,6 +28,8 @@ class ObservationReader:
         parts = structure(spaces.observation)
         self._parts = trees.with_paths(parts, name)
         self.spaces = spaces
+        chosen = {path: choices(x) for path, x in self._parts.items() if not isinstance(x, Box)}
+        self._ranges = {path: (start, start + count) for path, (count, start) in chosen.items()}
         specs = tf.nest.flatten(spaces.observation_spec)
         self._leaves = [
             (getters, Column(space, path, spec.dtype.as_numpy_dtype, watch_rounding).read)
@@ -53,14 +55,14 @@ class ObservationReader:
     def first_fault(self, leaves: Sequence[np.ndarray]) -> tuple[tuple[int, ...], str] | None:
         """The leading index of the first value that is not finite or is out of range, and why."""
         for (path, space), leaf in zip(self._parts.items(), leaves, strict=True):
-            if isinstance(space, Box):
-                good, problem = np.isfinite(leaf), "which is not finite"
-                problem += " in float32" if space.dtype == np.float64 else ""
+            if path in self._ranges:
+                low, high = self._ranges[path]
+                good, problem = (leaf >= low) & (leaf < high), "outside {space}"
             else:
-                counts, starts = choices(space)
-                good = (leaf >= starts) & (leaf < starts + counts)
-                problem = "outside {space}"
-            if not good.all():
+                good, problem = np.isfinite(leaf), "which is not finite"
+            # `all` takes twice as long on a few numbers.
+            if np.count_nonzero(good) < good.size:
+                problem += " in float32" if space.dtype == np.float64 else ""
                 index = tuple(map(int, np.argwhere(~good)[0]))
                 leading = leaf.ndim - len(space.shape)
                 field = self.spaces.field(path, index[leading:])

@@ -8,14 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 
 from rlzoo.core.errors import UsageError, nearest
 from rlzoo.core.generators import seeded_globals
 from rlzoo.core.imports import import_module, install_hint
+from rlzoo.environments import atari
 from rlzoo.environments.habits import StandardEnv, accept_seeds, with_sorted_keys
 from rlzoo.environments.keyed import KeyedEnv, is_keyed_by_agent
 from rlzoo.environments.legacy import LegacyEnv, make_legacy
+from rlzoo.environments.pools import Pool
 from rlzoo.environments.team_reports import reporting
+from rlzoo.environments.vectors import OneCopy
 from rlzoo.environments.wrappers import mend
 
 Env = gymnasium.Env[Any, Any]
@@ -23,7 +27,7 @@ Env = gymnasium.Env[Any, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The source is a Gymnasium id, `module:Id-v0`, `module:callable` or a callable.
+    """The source is a Gymnasium id, `module:Id-v0`, `module:callable`, `envpool:Id` or a callable.
 
     Attributes:
         seed: Fixes what the constructor and the wrappers' draw from the global generators.
@@ -54,9 +58,14 @@ class Recipe:
                 env = _adapt(make(**_copied(dict(self.kwargs))), name)
                 if self.wrappers and _is_compiled(env):
                     raise UsageError(f"{name} is compiled, so it cannot take train.wrappers.")
+                if self.wrappers and isinstance(env, Pool):
+                    raise UsageError(f"{name} is EnvPool's, so it cannot take train.wrappers.")
                 for wrapper in self.wrappers:
                     env = _adapt(wrapper(env), f"The wrapper {wrapper}")
+                if isinstance(env, VectorEnv):
+                    return StandardEnv(OneCopy(env, use_masks=self.use_masks), use_masks=False)
             mend(env)
+            atari.quicken(env)
         except gymnasium.error.DependencyNotInstalled as error:
             hint = install_hint(str(error).split()[0])
             raise UsageError(
@@ -107,6 +116,8 @@ def _is_stock(spec: Any) -> bool:
 
 def _find(source: str) -> Callable[..., Any]:
     module_name, _, name = source.rpartition(":")
+    if module_name == "envpool":
+        return functools.partial(Pool, name)
     module = import_module(module_name) if module_name else None
     if callable(getattr(module, name, None)):
         return getattr(module, name)
@@ -141,10 +152,8 @@ def _make_registered(name: str, kwargs: dict[str, Any]) -> Env:
 
 
 def _adapt(env: Any, name: str) -> Any:
-    if _is_compiled(env):
+    if _is_compiled(env) or isinstance(env, VectorEnv):
         return env
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise UsageError(f"{name} is a vector environment. Give one, and set Rollouts.num_envs.")
     if is_pettingzoo(env):
         if hasattr(type(env), "agent_iter"):
             raise UsageError(

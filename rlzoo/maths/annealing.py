@@ -1,10 +1,13 @@
-"""Hyper-parameters that change as a run goes on."""
+"""Hyper-parameters as tensors: constant, or changing as a run goes on."""
 
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
+import numpy as np
 import tensorflow as tf
+
+from rlzoo.maths import internals
 
 
 def _check_points(points: Mapping[float, float]) -> None:
@@ -17,13 +20,23 @@ Points = Annotated[Mapping[float, float], _check_points]
 Annealed = float | Points | Callable[[Any], Any]
 
 
+def adjustable(value: float | tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """A number as an input of the compiled code, so that runs with other values share that."""
+    if tf.executing_eagerly() or tf.is_tensor(value):
+        return tf.convert_to_tensor(value, dtype)
+    with tf.init_scope():
+        captured = tf.constant(np.full(internals.LARGEST_INLINED + 1, value, dtype.as_numpy_dtype))
+    return captured[0]
+
+
 def anneal(value: Annealed, progress: tf.Tensor | float) -> tf.Tensor:
     """The value at `progress`, which goes from 0 at the start of a run to 1 at its end."""
     progress = tf.cast(progress, tf.float32)
     if callable(value):
         return tf.cast(value(progress), tf.float32)
     points = sorted(value.items()) if isinstance(value, Mapping) else [(0.0, value)]
-    result = tf.constant(points[0][1], tf.float32)
+    points = [(share, adjustable(number)) for share, number in points]
+    result = points[0][1]
     for (start, first), (end, last) in itertools.pairwise(points):
         share = tf.minimum((progress - start) / (end - start), 1.0)
         result = tf.where(progress > start, (1.0 - share) * first + share * last, result)

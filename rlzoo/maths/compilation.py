@@ -1,11 +1,6 @@
-"""Where pure functions meet variables: the store of a run's state, and compiled calls over it."""
+"""From a Python function of tensors to a call that takes and gives NumPy arrays."""
 
-import collections
-import copy
 import ctypes
-import functools
-import hashlib
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,195 +8,69 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.core import devices
-from rlzoo.core.errors import RunError, UsageError
-from rlzoo.maths import internals, tracing, trees
+from rlzoo.core.errors import RunError
+from rlzoo.maths import engines, functions, internals, machine_code, tracing, trees
 from rlzoo.maths.trees import Tree
 
-# A call pays about 10 microseconds for each variable, and a copy for each packed element.
-_LARGEST_PACKED = 8_192
-_RESTORED_AT_ONCE = 2**22
 
-# Attributes with serial numbers, which matter only while gradients are being traced.
-_OF_GRADIENTS = {"_gradient_op_type", "forward_function_name", "backward_function_name"}
+class Compiled:
+    """`function` as a call from flat NumPy inputs to flat NumPy outputs.
 
-_names_by_digest: dict[tuple[str, bool], bytes] = {}
+    It is traced here, so that its mistakes show before it is first run. Without `compile` it
+    then runs as plain Python.
 
-
-def compile_function(
-    function: Callable[..., Tree], input_spec: Sequence[Tree], *, compile: bool
-) -> tuple[Callable[[Sequence[Any]], list[np.ndarray]], Tree]:
-    """Compiles `function` with XLA, once, or leaves it as plain Python if `compile` is false.
-
-    Returns a function from flat NumPy inputs to flat NumPy outputs, and the spec of the outputs.
-    Either way the function is traced here, so that its mistakes show before it is first run.
+    Attributes:
+        output_spec: The tree of the outputs.
+        engine: What runs it.
     """
+
+    def __init__(
+        self, function: Callable[..., Tree], input_spec: Sequence[Tree], *, compile: bool
+    ) -> None:
+        self._python, specs = flattened(function, input_spec), tf.nest.flatten(input_spec)
+        concrete = tracing.trace(self._python, specs, jit_compile=True)
+        self.engine = engines.best_for(concrete.graph) if compile else engines.EAGER
+        if self.engine == engines.PLAIN:
+            with engines.tracing_for(engines.PLAIN):
+                concrete = tracing.trace(self._python, specs)
+        self.output_spec = trees.spec_of(concrete.structured_outputs)
+        self._concrete, self._captured = concrete, concrete.captured_inputs
+        self._name, self._outputs = "", len(concrete.outputs)
+
+    def __call__(self, leaves: Sequence[Any]) -> list[np.ndarray]:
+        try:
+            return [output.numpy() for output in self._run(list(map(internals.on_host, leaves)))]
+        except tf.errors.ResourceExhaustedError as error:
+            # XLA has freed the variables that it was lent, so nothing may ever free them again.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._captured))
+            raise RunError(
+                f"A step of the run does not fit in the memory of {devices.current()}. Make its "
+                "batches, rollouts or networks smaller."
+            ) from error
+
+    def _run(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        if self.engine == engines.EAGER:
+            return tf.nest.flatten(self._python(*inputs))
+        if not self._name:
+            function = functions.Function.of(self._concrete)
+            function.register()
+            with machine_code.first_call(function.name):
+                self._name = function.name
+                return self._run(inputs)
+        return functions.call(self._name, [*inputs, *self._captured], self._outputs)
+
+
+def flattened(function: Callable[..., Tree], input_spec: Sequence[Tree]) -> Callable[..., Tree]:
+    """The function of the leaves of its inputs. All its outputs are tensors."""
 
     def flat_function(*leaves: tf.Tensor) -> Tree:
         outputs = function(*tf.nest.pack_sequence_as(input_spec, leaves))
         return tf.nest.map_structure(tf.convert_to_tensor, outputs)
 
-    concrete = tracing.trace(flat_function, tf.nest.flatten(input_spec), jit_compile=True)
-    # The concrete function's own call spends 120 microseconds matching its arguments again.
-    call, captured = internals.function_caller(), concrete.captured_inputs
-    name = functools.cache(lambda: _shared_name(internals.function_name(concrete)))
-
-    def run(leaves: Sequence[Any]) -> list[np.ndarray]:
-        tensors = list(map(internals.on_host, leaves))
-        try:
-            if compile:
-                outputs = call(name(), [*tensors, *captured], len(concrete.outputs)) or []
-            else:
-                outputs = tf.nest.flatten(flat_function(*tensors))
-        except tf.errors.ResourceExhaustedError as error:
-            # XLA has freed the variables that it was lent, so nothing may ever free them again.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(captured))
-            raise RunError(
-                f"A step of the run does not fit in the memory of {devices.current()}. Make its "
-                "batches, rollouts or networks smaller."
-            ) from error
-        return [output.numpy() for output in outputs]
-
-    return run, trees.spec_of(concrete.structured_outputs)
-
-
-def _shared_name(name: bytes) -> bytes:
-    """The name of the first function of this process that had the same graph and precision.
-
-    XLA keeps what it compiles under a name for good. Sharing names keeps memory flat from run to
-    run, and spares the next seed its compilation.
-    """
-    definitions = []
-
-    def digest(name: str | bytes) -> str:
-        definitions.append(internals.function_definition(name))
-        graph = copy.deepcopy(definitions[-1])
-        for value in (value for node in graph.node_def for value in node.attr.values()):
-            for called in [value.func] if value.HasField("func") else value.list.func:
-                called.name = digest(called.name)
-        for attributes in (graph.attr, *(node.attr for node in graph.node_def)):
-            for label in _OF_GRADIENTS.intersection(attributes):
-                del attributes[label]
-        # A function's name has a serial number, and turns up in the names of its arguments.
-        return hashlib.sha256(str(graph).replace(graph.signature.name, "").encode()).hexdigest()
-
-    key = digest(name), tf.config.experimental.tensor_float_32_execution_enabled()
-    if key not in _names_by_digest:
-        # They must outlive their Python objects, which hold variables.
-        for definition in definitions:
-            internals.keep_function(definition)
-    return _names_by_digest.setdefault(key, name)
+    return flat_function
 
 
 def output_spec(function: Callable[..., Tree], *input_spec: Tree) -> Tree:
     """The shapes and types that `function` returns, found without running it."""
-    return compile_function(function, input_spec, compile=True)[1]
-
-
-class Slot:
-    """A tree of state in variables. Small leaves are packed, and large ones change in place."""
-
-    def __init__(self, name: str, tree: Tree) -> None:
-        tree = tf.nest.map_structure(tf.convert_to_tensor, tree)
-        self.name = name
-        self.spec = trees.spec_of(tree)
-        self._leaf_specs = tf.nest.flatten(self.spec)
-        groups = collections.defaultdict(list)
-        for index, leaf in enumerate(self._leaf_specs):
-            packed = leaf.shape.num_elements() <= _LARGEST_PACKED
-            groups[leaf.dtype.name if packed else index].append(index)
-        self._groups = list(groups.values())
-        leaves = tf.nest.flatten(tree)
-        self._variables = [_variable([leaves[index] for index in group]) for group in self._groups]
-
-    def read(self) -> Tree:
-        leaves = {}
-        for group, variable in zip(self._groups, self._variables, strict=True):
-            value = tf.cast(variable.read_value(), self._leaf_specs[group[0]].dtype)
-            if len(group) == 1:
-                leaves[group[0]] = value
-                continue
-            shapes = [self._leaf_specs[index].shape for index in group]
-            parts = tf.split(value, [shape.num_elements() for shape in shapes])
-            leaves.update(zip(group, map(_reshaped, parts, shapes), strict=True))
-        return tf.nest.pack_sequence_as(self.spec, [leaves[i] for i in range(len(leaves))])
-
-    def write(self, tree: Tree, read: Tree = None) -> None:
-        """Replaces the state. Leaves that are still the tensors of `read` are not written."""
-        self.check(tree)
-        leaves = tf.nest.flatten(tree)
-        before = [None] * len(leaves) if read is None else tf.nest.flatten(read)
-        for group, variable in zip(self._groups, self._variables, strict=True):
-            if any(leaves[index] is not before[index] for index in group):
-                _assign(variable, _pack([leaves[index] for index in group]))
-
-    def restore(self, saved: Tree) -> None:
-        """Like `write`, but a leaf that is still on the disk is read in slices, to spare memory."""
-        self.check(saved)
-        leaves = tf.nest.flatten(saved)
-        for group, variable in zip(self._groups, self._variables, strict=True):
-            parts = [leaves[index] for index in group]
-            if all(isinstance(part, np.ndarray | np.generic) for part in parts):
-                _assign(variable, _pack(parts))
-            else:
-                _fill(variable, *parts)
-
-    def arrays(self) -> Tree:
-        """The state as NumPy views. While one is held, an update has to copy that variable."""
-        return tf.nest.map_structure(np.asarray, self.read())
-
-    def check(self, tree: Tree) -> None:
-        """Raises unless `tree` has the structure, shapes and types of the state."""
-
-        def describe(tree: Tree) -> dict[str, str]:
-            return {
-                path: f"{tf.as_dtype(leaf.dtype).name}{list(leaf.shape)}"
-                if hasattr(leaf, "dtype")
-                else type(leaf).__name__
-                for path, leaf in trees.with_paths(tree).items()
-            }
-
-        held, given = describe(self.spec), describe(tree)
-        for path in held | given:
-            if held.get(path) != given.get(path):
-                raise UsageError(
-                    f"The state '{self.name}/{path}' starts as {held.get(path, 'absent')}, but "
-                    f"is now given as {given.get(path, 'absent')}. Its form must stay the same."
-                )
-
-
-def _variable(leaves: list[tf.Tensor]) -> tf.Variable:
-    value = _pack(leaves)
-    return tf.Variable(tf.cast(value, devices.variable_type(value.dtype)), trainable=False)
-
-
-def _assign(variable: tf.Variable, value: Any) -> None:
-    variable.assign(tf.cast(value, variable.dtype), read_value=False)
-
-
-def _fill(variable: tf.Variable, source: Any) -> None:
-    length, *rest = variable.shape
-    rows = min(max(_RESTORED_AT_ONCE // math.prod(rest), 1), length)
-
-    def put(start: tf.Tensor, part: tf.Tensor) -> Tree:
-        # Only XLA does this in place and leaves later reads of the variable free of copies.
-        indices = start + tf.range(rows, dtype=tf.int64)[:, None]
-        part = tf.cast(part, variable.dtype)
-        _assign(variable, tf.tensor_scatter_nd_update(variable, indices, part))
-        return ()
-
-    spec = [tf.TensorSpec([], tf.int64), tf.TensorSpec([rows, *rest], source.dtype)]
-    run, _ = compile_function(put, spec, compile=True)
-    for start in (*range(0, length - rows, rows), length - rows):
-        run([np.int64(start), source[start : start + rows]])
-
-
-def _pack(leaves: list[tf.Tensor]) -> tf.Tensor:
-    if len(leaves) == 1:
-        return leaves[0]
-    flat = tf.constant([-1])
-    return tf.concat([x if len(x.shape) == 1 else tf.reshape(x, flat) for x in leaves], axis=0)
-
-
-def _reshaped(vector: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
-    # Tracing takes a quarter of a millisecond for each operation, even one that does nothing.
-    return vector if shape.rank == 1 else tf.reshape(vector, shape)
+    concrete = tracing.trace(flattened(function, input_spec), tf.nest.flatten(input_spec))
+    return trees.spec_of(concrete.structured_outputs)

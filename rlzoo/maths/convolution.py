@@ -1,4 +1,4 @@
-"""The cost of convolutions, and a gradient for them that XLA runs quickly on a CPU.
+"""Convolutions, and a gradient for them, in forms that XLA runs quickly on a CPU.
 
 Inside a loop, XLA has a fast routine only for convolutions in the forward layout. TensorFlow's own
 gradient uses others, and takes 30 times as long. This one is two forward convolutions, and so
@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rlzoo.maths import internals
+from rlzoo.maths import engines, internals
 from rlzoo.maths.layout import custom_gradient, materialized
 from rlzoo.maths.trees import Tree
 
@@ -26,7 +26,7 @@ def with_quick_gradients(function: Callable[..., Tree], *arguments: Tree) -> Tre
     again, and XLA merges the two calls. The gradient of a `tf.function` would not do: it takes
     constants such as paddings from the call's outputs, and XLA then compiles anew for each input.
     """
-    if tf.executing_eagerly():
+    if not engines.is_xla():
         return function(*arguments)
 
     def applied(leaves: Sequence[tf.Tensor]) -> tuple[list[tf.Tensor], Tree]:
@@ -73,31 +73,6 @@ def stacked_convolution(x: tf.Tensor, kernel: tf.Tensor, stride: int, padding: s
     kernel = tf.reshape(tf.transpose(kernel, [0, 2, 1, 3]), [count, -1, filters])
     maps = tf.matmul(tf.reshape(patches, [count, -1, patches.shape[-1]]), kernel)
     return tf.reshape(maps, [count, -1, tall, wide, filters])
-
-
-def multiplications(graph: tf.Graph) -> int:
-    """How many the convolutions of a graph take, with those of the functions that it calls."""
-    definition = graph.as_graph_def(add_shapes=True)
-    functions = {function.signature.name: function for function in definition.library.function}
-
-    def count(nodes: Any, shapes: dict[str, Any]) -> int:
-        shapes |= {node.name: node.attr["_output_shapes"] for node in nodes}
-        total = 0
-        for node in nodes:
-            if node.op == "Conv2D":
-                outputs, kernel = (
-                    [axis.size for axis in shapes[name.partition(":")[0]].list.shape[0].dim]
-                    for name in (node.name, node.input[1])
-                )
-                total += math.prod(outputs) * math.prod(kernel[:-1])
-            elif "f" in node.attr:
-                called = functions[node.attr["f"].func.name]
-                inputs = enumerate(called.signature.input_arg)
-                given = {x.name: called.arg_attr[i].attr["_output_shapes"] for i, x in inputs}
-                total += count(called.node_def, given)
-        return total
-
-    return count(definition.node, {})
 
 
 def _override() -> Any:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from rlzoo.core.errors import UsageError
-from rlzoo.maths import modes, trees
+from rlzoo.maths import engines, modes, trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 
 
@@ -115,7 +116,7 @@ def adam(
 def clip(gradients: Tree, max_norm: float) -> Tree:
     """Scales the gradients to at most that norm, taken over all of them."""
     norm = tf.sqrt(tf.reduce_sum(tf.square(trees.ravel(gradients)[0])))
-    scale = max_norm / tf.maximum(norm, max_norm)
+    scale = _shrinkage(norm, max_norm)
     return tf.nest.map_structure(lambda gradient: scale * gradient, gradients)
 
 
@@ -123,16 +124,22 @@ def clip_each(gradients: Tree, max_norm: float) -> Tree:
     """For a stack of networks, scales the gradient of each to at most that norm."""
     rows = [tf.reshape(leaf, [leaf.shape[0], -1]) for leaf in tf.nest.flatten(gradients)]
     norms = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(row), axis=1) for row in rows]))
-    scale = max_norm / tf.maximum(norms, max_norm)
+    scale = _shrinkage(norms, max_norm)
     return tf.nest.map_structure(lambda leaf: trees.spread(scale, leaf) * leaf, gradients)
+
+
+def _shrinkage(norm: tf.Tensor, max_norm: float) -> tf.Tensor:
+    limit = adjustable(max_norm, norm.dtype)
+    return limit / tf.maximum(norm, limit)
 
 
 def polyak(target: Tree, online: Tree, tau: float) -> Tree:
     """Target weights, moved the share `tau` towards the online ones. Statistics are copied."""
     tf.nest.assert_same_structure(target, online)
-    pairs = zip(trees.with_paths(target).items(), tf.nest.flatten(online), strict=True)
-    leaves = [
-        new if modes.STATISTICS in path.split("/") else old + tau * (new - old)
-        for (path, old), new in pairs
-    ]
-    return tf.nest.pack_sequence_as(target, leaves)
+    paths, leaves = trees.with_paths(target), tf.nest.flatten(online)
+    moving = [at for at, path in enumerate(paths) if modes.STATISTICS not in path.split("/")]
+    before, share = list(paths.values()), adjustable(tau)
+    moved = engines.fused(
+        lambda: {at: before[at] + share * (leaves[at] - before[at]) for at in moving}
+    )
+    return tf.nest.pack_sequence_as(target, [moved.get(at, x) for at, x in enumerate(leaves)])

@@ -1,19 +1,23 @@
 """All that rlzoo uses of TensorFlow beyond its public API. Check it when TensorFlow is upgraded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.core.function.capture import capture_container
 from tensorflow.lite.python import schema_py_generated as litert_schema
 from tensorflow.lite.python.convert_phase import ConverterError
-from tensorflow.python.eager import context, record
+from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.ops import nn_grad
+from tensorflow.python.util import _pywrap_util_port
 
 __all__ = ["ConverterError", "litert_schema"]
 
+# A trace writes a tensor of this many elements or fewer into its graph, and takes others as inputs.
+LARGEST_INLINED = capture_container._EAGER_CONST_THRESHOLD
 _HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 
 
@@ -22,22 +26,27 @@ def on_host(array: Any) -> tf.Tensor:
     return array if isinstance(array, EagerTensor) else EagerTensor(array, _HOST)
 
 
-def function_name(concrete: Any) -> bytes:
+def function_name(concrete: Any) -> str:
     """By which the runtime knows a concrete function."""
-    return concrete.inference_fn.name
+    return concrete.inference_fn.name.decode()
 
 
-def function_caller() -> Callable[[bytes, Sequence[tf.Tensor], int], list[tf.Tensor] | None]:
-    """Runs a function, given its name, all its inputs and the number of its outputs."""
-    return context.context().call_function
+def call_function(name: str, inputs: list[tf.Tensor], outputs: int, config: bytes) -> list[Any]:
+    """Runs a function, given all its inputs, the number of its outputs, and a ConfigProto."""
+    attributes = "executor_type", "", "config_proto", config
+    return execute.execute(name, outputs, inputs, attributes, context.context()) or []
 
 
-def function_definition(name: str | bytes) -> Any:
+def has_onednn() -> bool:
+    return bool(_pywrap_util_port.IsMklEnabled())
+
+
+def function_definition(name: str) -> Any:
+    """A copy."""
     return context.context().get_function_def(name)
 
 
-def keep_function(definition: Any) -> None:
-    """Adds a function to the runtime once more, so that it outlives its Python object."""
+def add_function(definition: Any) -> None:
     context.context().add_function_def(definition)
 
 

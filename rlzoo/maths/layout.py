@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from rlzoo.maths import internals
+from rlzoo.maths import engines, internals
 
 # With fewer rows or more, a transposed copy costs more than it saves.
 _ROWS = range(256, 4_097)
@@ -14,7 +14,7 @@ _ROWS = range(256, 4_097)
 
 def materialized(x: tf.Tensor) -> tf.Tensor:
     """`x`, which XLA computes in full and does not fuse into what reads it."""
-    if tf.executing_eagerly():
+    if not engines.is_xla():
         return x
     return tf.ensure_shape(internals.optimization_barrier(x), x.shape)
 
@@ -41,7 +41,7 @@ def tall_product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
     The kernel's gradient sums over the rows of x, and XLA's fast routine needs them as columns.
     """
-    if x.shape[:-2] != kernel.shape[:-2] or x.shape[-2] not in _ROWS:
+    if engines.is_plain() or x.shape[:-2] != kernel.shape[:-2] or x.shape[-2] not in _ROWS:
         return tf.matmul(x, kernel)
     return _product(x, kernel)
 

@@ -10,6 +10,8 @@ from rlzoo.maths.trees import Tree
 
 Body = Callable[[Tree, Tree], tuple[Tree, Tree]]
 
+_STEPS_AT_ONCE = 256
+
 
 def scan(body: Body, carry: Tree, inputs: Tree, *, reverse: bool = False) -> tuple[Tree, Tree]:
     """Runs `carry, output = body(carry, row)` down the first axis of `inputs`.
@@ -48,6 +50,14 @@ def scan(body: Body, carry: Tree, inputs: Tree, *, reverse: bool = False) -> tup
     return carry, stacked
 
 
+def in_parts(function: Callable[[Tree], Tree], rollout: Tree) -> Tree:
+    """`function(rollout)` for steps [time, env, ...], on a few hundred of them at a time."""
+    steps, envs = tf.nest.flatten(rollout)[0].shape[:2]
+    together = max(n for n in range(1, max(_STEPS_AT_ONCE // envs, 1) + 1) if steps % n == 0)
+    parts = trees.split_axis(rollout, steps // together, together)
+    return trees.merge_axes(scan(lambda _, part: ((), function(part)), (), parts)[1])
+
+
 def repeat(
     body: Body,
     carry: Tree,
@@ -77,7 +87,10 @@ def repeat(
     else:
         body, output_spec = _trace(body, carry, index)
         totals = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape), output_spec)
-        index, carry, totals = tf.while_loop(go_on, step, (index, carry, totals))
+        known = count if isinstance(count, int) else None
+        index, carry, totals = tf.while_loop(
+            go_on, step, (index, carry, totals), maximum_iterations=known
+        )
     return carry, tf.nest.map_structure(lambda x: x / tf.cast(index, tf.float32), totals)
 
 

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from rlzoo.maths import loops
+from rlzoo.maths.annealing import adjustable
 
 
 def discounted_sums(values: tf.Tensor, discounts: tf.Tensor) -> tf.Tensor:
@@ -29,6 +30,7 @@ def generalized_advantages(
     `next_values` are those of the observation that each step led to, before any reset. A
     truncated step bootstraps from it and a terminated one does not; both end the sum.
     """
+    gamma, gae_lambda = (adjustable(x, values.dtype) for x in (gamma, gae_lambda))
     errors = rewards + tf.where(terminated, tf.zeros_like(values), gamma * next_values) - values
     continues = tf.cast(~(terminated | truncated), errors.dtype)
     return discounted_sums(errors, gamma * gae_lambda * continues)

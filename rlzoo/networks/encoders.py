@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import tensorflow as tf
 
 from rlzoo.core.component import Component, SettingError, setting
-from rlzoo.maths import modes, random
+from rlzoo.maths import engines, modes, random
 from rlzoo.maths.convolution import stacked_convolution, with_quick_gradients
 from rlzoo.maths.trees import Tree
 from rlzoo.networks.mlp import MLP
@@ -166,7 +166,7 @@ class ResNet(Convolutions):
 
 def _convolution(layer: Tree, x: tf.Tensor, stride: int = 1, padding: str = "SAME") -> tf.Tensor:
     if len(x.shape) == 4:
-        return tf.nn.conv2d(x, layer["kernel"], stride, padding) + layer["bias"]
+        return engines.biased(tf.nn.conv2d(x, layer["kernel"], stride, padding), layer["bias"])
     maps = stacked_convolution(x, layer["kernel"], stride, padding)
     return maps + layer["bias"][:, None, None, None]
 

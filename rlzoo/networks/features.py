@@ -106,16 +106,14 @@ class Features:
             return features
         parts = zip(self._images.items(), encoders, features["images"], strict=True)
         encoded = [
-            image.encode(weights, x if self._is_normalized(index) else image.scaled(x), self.stack)
+            image.encode(weights, x, self.stack, is_raw=not self._is_normalized(index))
             for (index, image), weights, x in parts
         ]
         return tf.concat([*features["vectors"], *encoded], axis=-1)
 
     def over_time(self, function: Callable[[Tree], Tree], rollout: Tree) -> Tree:
-        """`function(rollout)`, but step by step if there are images, whose layers are large."""
-        if not self._images:
-            return function(rollout)
-        return loops.scan(lambda carry, row: (carry, function(row)), (), rollout)[1]
+        """`function(rollout)`, but a few steps at a time with images, whose layers are large."""
+        return loops.in_parts(function, rollout) if self._images else function(rollout)
 
     @functools.cached_property
     def _parts(self) -> list[Any]:

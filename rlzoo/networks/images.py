@@ -9,7 +9,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Space
 
 from rlzoo.core.errors import UsageError
-from rlzoo.maths import trees
+from rlzoo.maths import engines, modes, trees
 from rlzoo.maths.trees import Tree
 from rlzoo.networks.encoders import EncoderChoice, ImageEncoder, Shape, SmallCNN
 from rlzoo.spaces import is_bounded, masks, structure
@@ -87,17 +87,28 @@ class Image:
             return x
         return (x - float(low)) * (1.0 / (float(high) - float(low)))
 
-    def encode(self, weights: Tree, x: tf.Tensor, stack: int | None = None) -> tf.Tensor:
-        """Float images with any leading axes to [..., width].
+    def encode(self, weights: Tree, x: tf.Tensor, stack: int | None, *, is_raw: bool) -> tf.Tensor:
+        """Images with any leading axes to [..., width]. Raw ones are `scaled` first.
 
         Weights with a leading axis of the size `stack` share the images out in order.
         """
+
+        def arranged(rows: tf.Tensor) -> tf.Tensor:
+            rows = self.scaled(rows) if is_raw else rows
+            rows = tf.transpose(rows, [0, *(1 + axis for axis in self._order)])
+            return tf.reshape(rows, [stack, -1, *self.shape] if stack else [-1, *self.shape])
+
+        def encoded(rows: tf.Tensor) -> tf.Tensor:
+            # A gradient may pass through floats.
+            images = arranged(rows) if rows.dtype.is_floating else engines.fused(arranged, rows)
+            return (self.encoder.apply_stack if stack else self.encoder.apply_quickly)(
+                weights, images
+            )
+
         leading = [-1 if n is None else n for n in x.shape[: -len(self._order)]]
-        x = tf.transpose(tf.reshape(x, [-1, *self.space.shape]), [0, *(1 + a for a in self._order)])
-        if stack:
-            vectors = self.encoder.apply_stack(weights, tf.reshape(x, [stack, -1, *self.shape]))
-        else:
-            vectors = self.encoder.apply_quickly(weights, tf.reshape(x, [-1, *self.shape]))
+        rows = tf.reshape(x, [-1, *self.space.shape])
+        is_by_row = not stack and not modes.exist(weights)
+        vectors = engines.side_by_side(encoded, rows) if is_by_row else encoded(rows)
         return tf.reshape(vectors, [*leading, self.width])
 
     @property

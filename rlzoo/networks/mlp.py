@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from rlzoo.core.component import Component, SettingError, setting
 from rlzoo.core.errors import UsageError
-from rlzoo.maths import modes, random, trees
+from rlzoo.maths import engines, modes, random, trees
 from rlzoo.maths.layout import tall_product
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import layers
@@ -133,7 +133,7 @@ class MLP(Network):
         if kernel.shape.rank > 2:
             return self._matmul(x, kernel) + tf.expand_dims(bias, -2)
         if len(x.shape) == 2:
-            return self._matmul(x, kernel, tall_product) + bias
+            return engines.biased(self._matmul(x, kernel, tall_product), bias)
         leading = [-1 if length is None else length for length in x.shape[:-1]]
         rows = self._dense(layer, tf.reshape(x, [-1, x.shape[-1]]))
         return tf.reshape(rows, [*leading, kernel.shape[-1]])

@@ -8,7 +8,8 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from rlzoo.core.component import Component, setting
-from rlzoo.maths import gradients, trees
+from rlzoo.maths import engines, gradients, trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 
 Rate: TypeAlias = tf.Tensor | float
@@ -62,9 +63,12 @@ class Optimizer(Component, abc.ABC):
         clip: Callable[[Tree, float], Tree] = gradients.clip,
     ) -> tuple[Tree, Tree]:
         """`update`, after clipping. What is frozen or is a statistic stays as it is."""
-        if limit := self.max_gradient_norm or max_norm:
-            gradient = clip(gradient, limit)
-        moved, state = self.update(params, gradient, state, rate)
+        limit = self.max_gradient_norm or max_norm
+
+        def stepped() -> tuple[Tree, Tree]:
+            return self.update(params, clip(gradient, limit) if limit else gradient, state, rate)
+
+        moved, state = engines.fused(stepped)
         pairs = zip(trees.with_paths(params).items(), tf.nest.flatten(moved), strict=True)
         leaves = [old if gradients.is_frozen(path) else new for (path, old), new in pairs]
         return tf.nest.pack_sequence_as(params, leaves), state
@@ -95,7 +99,7 @@ class AdamW(Adam):
     )
 
     def update(self, params: Tree, gradient: Tree, state: Tree, rate: Rate) -> tuple[Tree, Tree]:
-        kept = 1.0 - rate * self.weight_decay
+        kept = 1.0 - rate * adjustable(self.weight_decay)
         return super().update(_each(lambda weight: kept * weight, params), gradient, state, rate)
 
 

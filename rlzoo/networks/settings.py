@@ -33,3 +33,8 @@ def optimizer_setting(default: Optimizer = Adam()) -> Any:  # noqa: B008
 def log_std_setting(default: float) -> Any:
     meaning = "Of Box actions, which the policy sees as [-1, 1]."
     return setting(default, meaning, at_least=-20, at_most=2)
+
+
+def clip_rewards_setting() -> Any:
+    meaning = "Clips the environment's rewards to plus or minus this, before any scaling."
+    return setting(None, meaning, above=0)

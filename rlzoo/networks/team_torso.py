@@ -93,7 +93,7 @@ class TeamFeatures:
         return sum(features.size for features in self._of_state)
 
     def require_images(self) -> None:
-        if isinstance(self.encoder, ImageEncoder) and not self._has_images:
+        if isinstance(self.encoder, ImageEncoder) and not self.has_images:
             raise UsageError(
                 f"{self.encoder.gin_name()} is given as the image_encoder, and no agent sees an "
                 f"image: {self.team}."
@@ -147,16 +147,14 @@ class TeamFeatures:
         return x
 
     def over_time(self, function: Callable[[Tree], Tree], rollout: Tree) -> Tree:
-        if not self._has_images:
-            return function(rollout)
-        return loops.scan(lambda carry, row: (carry, function(row)), (), rollout)[1]
+        return loops.in_parts(function, rollout) if self.has_images else function(rollout)
 
     @functools.cached_property
     def _of_state(self) -> list[Features]:
         return [] if self.team.state is None else [self._of(self.team.state, 1)]
 
     @property
-    def _has_images(self) -> bool:
+    def has_images(self) -> bool:
         return any(features.has_images for features in (*self.groups, *self._of_state))
 
     def _of(self, space: Any, stack: int) -> Features:

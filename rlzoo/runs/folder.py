@@ -5,6 +5,7 @@ import json
 import math
 import os
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -68,21 +69,23 @@ class RunFolder:
         rival = "Another process is training"
         return locking(self.path / ".lock", role="a run folder", rival=rival)
 
-    def create(self, given: str, resolved: str) -> None:
+    def create(self, given: str, resolved: str, engines: Mapping[str, str]) -> None:
         self.require_no_run()
         texts = {self.given: given, self.resolved: resolved}
         for path, text in texts.items():
             if path.exists() and path.read_bytes() != text.encode():
                 raise UsageError(f"{path} is in the way of a new run. Choose another --run_dir.")
-        manifest = {"format_version": FORMAT_VERSION, **versions.installed(), "git": _git_state()}
+        manifest = {"format_version": FORMAT_VERSION, "engines": engines, **versions.installed()}
+        manifest["git"] = _git_state()
         # The manifest comes last: it is what makes the folder a run.
         for path, text in {**texts, self.manifest: _json(manifest)}.items():
             replace_text(path, text)
 
-    def note_versions(self, step: int) -> list[str]:
+    def note_versions(self, step: int, engines: Mapping[str, str]) -> list[str]:
         """What has changed of the code in use since the run began. The manifest is told too."""
         manifest = read_json(self.manifest)
-        changes = versions.changes(manifest)
+        changes, then = versions.changes(manifest), manifest.get("engines", {})
+        changes += [f"{k} from {then[k]} to {x}" for k, x in engines.items() if then.get(k, x) != x]
         noted = manifest.get("resumed_with", [])
         if changes != (noted[-1]["changes"] if noted else []):
             noted = [*noted, {"step": step, "changes": changes}]

@@ -1,13 +1,16 @@
 """The versions of Python and of the packages that a run is made with."""
 
 import platform
+import re
 import sys
 from importlib import metadata
 from typing import Any
 
+_FIELD = re.compile(r"^(Name|Version): *(\S+)", re.M)
+
 
 def installed() -> dict[str, Any]:
-    packages = dict(sorted((str(d.name), d.version) for d in metadata.distributions()))
+    packages = dict(sorted(map(_name_and_version, metadata.distributions())))
     return {"python": platform.python_version(), "packages": packages}
 
 
@@ -19,6 +22,13 @@ def changes(earlier: dict[str, Any]) -> list[str]:
     changed = [name for name, version in now.items() if then.get(name) not in (None, version)]
     in_use = {"Python", "rlzoo", *_imported()} if changed else set()
     return [f"{name} {then[name]} to {now[name]}" for name in changed if name in in_use]
+
+
+def _name_and_version(package: metadata.Distribution) -> tuple[str, str]:
+    """Its own properties would each parse all of its metadata, long description included."""
+    text = package.read_text("METADATA") or package.read_text("PKG-INFO") or ""
+    fields = dict(reversed(_FIELD.findall(text.partition("\n\n")[0])))
+    return str(fields.get("Name")), fields.get("Version", "")
 
 
 def _imported() -> set[str]:

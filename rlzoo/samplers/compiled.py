@@ -80,8 +80,7 @@ class CompiledCollector(Collector):
             trees.batched(spaces.observation_spec, count),
         )
         spec = rollout_spec(spaces, stored_spec, steps, count)
-        backend = "XLA" if self._world.compile else "eager TensorFlow"
-        return Roller(rollout, spec, carry, f"{backend}, with the environment")
+        return Roller(rollout, spec, carry)
 
     def account(self, report: Tree, step: int) -> tuple[int, Metrics]:
         before, after = (

@@ -2,8 +2,10 @@
 
 import abc
 import dataclasses
+import math
 import statistics
 from collections.abc import Iterable, Sequence, Sized
+from typing import Any
 
 import numpy as np
 
@@ -140,8 +142,10 @@ def _play(
     spaces = policy.spaces
     policy.reset(seed)
     observation, length, done = first_observation(env, seed), 0, False
-    total = np.zeros(len(spaces.agents) or 1)
-    took_part = np.zeros_like(total, bool)
+    # One agent's are plain numbers, since each call of NumPy costs a tenth of a small task's step.
+    is_team = bool(spaces.agents)
+    total: Any = np.zeros(len(spaces.agents)) if is_team else 0.0
+    took_part: Any = np.zeros_like(total, bool) if is_team else True
     while not done and length < max_steps:
         if interrupts:
             raise Interrupted
@@ -149,14 +153,18 @@ def _play(
             action = policy(observation)
         except BadObservation as error:
             raise RunError(f"Evaluation episode {episode}, after step {length}: {error}") from None
-        took_part |= spaces.alive(observation)
+        if is_team:
+            took_part |= spaces.alive(observation)
         observation, reward, terminated, truncated, info = env.step(action)
-        reward = raw_reward(reward, info)
-        total += np.asarray(reward, float).reshape(total.shape)
-        took_part |= total != 0
-        length, done = length + 1, bool(np.all(np.logical_or(terminated, truncated)))
-        if not np.isfinite(total).all():
+        reward, length = raw_reward(reward, info), length + 1
+        total += reward
+        if is_team:
+            took_part |= total != 0
+            done, is_finite = np.logical_or(terminated, truncated).all(), np.isfinite(total).all()
+        else:
+            done, is_finite = terminated or truncated, math.isfinite(total)
+        if not is_finite:
             raise RunError(
                 f"Evaluation episode {episode}, at step {length}, gave {reward} as its reward."
             )
-    return total, took_part, length, done
+    return np.ravel(total), np.ravel(took_part), length, bool(done)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from rlzoo.core.component import Component, setting
 from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths import loops, statistics, trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 
 
@@ -44,9 +45,11 @@ class ScaleRewards(Processor):
         return {"sums": tf.zeros(spec["reward"].shape[1:]), "moments": statistics.init_moments()}
 
     def process(self, state: Tree, rollout: Feed) -> tuple[Tree, Feed]:
+        gamma = adjustable(self.gamma)
+
         def step(earlier: tf.Tensor, row: tuple[tf.Tensor, tf.Tensor]) -> Tree:
             reward, first = row
-            total = reward + tf.where(trees.spread(first, reward), 0.0, self.gamma * earlier)
+            total = reward + tf.where(trees.spread(first, reward), 0.0, gamma * earlier)
             return total, total
 
         last, sums = loops.scan(step, state["sums"], (rollout["reward"], rollout["first"]))

@@ -6,9 +6,11 @@ from rlzoo.compiled import CompiledEnv
 from rlzoo.core.component import setting
 from rlzoo.core.errors import UsageError
 from rlzoo.environments.factory import Env
+from rlzoo.environments.vectors import OneCopy
 from rlzoo.samplers.compiled import CompiledCollector
 from rlzoo.samplers.python import PythonCollector
 from rlzoo.samplers.sampler import Collector, Sampler, World
+from rlzoo.samplers.vectorized import VectorCollector
 from rlzoo.samplers.workers import scoring_env, timeout_setting, vector_env, workers_setting
 
 
@@ -29,6 +31,12 @@ class Rollouts(Sampler):
                     "Rollouts.workers."
                 )
             return CompiledCollector(world, world.example, self.num_envs, self.steps)
+        if isinstance(world.example.unwrapped, OneCopy):
+            if self.workers:
+                raise UsageError(
+                    "A vector environment steps its own copies, so it cannot use Rollouts.workers."
+                )
+            return VectorCollector(world, self.num_envs, self.steps)
         if self.workers > self.num_envs:
             raise UsageError(
                 f"Rollouts.workers is {self.workers} and Rollouts.num_envs is {self.num_envs}, but "

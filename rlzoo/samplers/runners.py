@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete, Space
 
-from rlzoo.core import runtime
 from rlzoo.core.errors import UsageError
 from rlzoo.environments.habits import DiscreteAction
-from rlzoo.maths import random, trees
-from rlzoo.maths.compilation import compile_function
-from rlzoo.maths.convolution import multiplications
+from rlzoo.maths import random, tracing, trees
+from rlzoo.maths.compilation import Compiled, flattened
 from rlzoo.maths.trees import Tree
+from rlzoo.maths.workload import workload
+from rlzoo.samplers.litert import LiteRT
 from rlzoo.spaces import Spaces, structure
 
 # In the convolutions of one call. A count decides, since a timing could change a run's bits.
@@ -95,24 +95,30 @@ class Actor:
             action, carry, stored = step(*inputs)
             return action, carry, {} if greedy else stored
 
-        runner: _LiteRT | _TensorFlow
-        runner = _TensorFlow(function, input_spec, compile)
-        self.stored_spec = runner.output_spec[2]
-        self.backend = "XLA" if compile else "eager TensorFlow"
-        if compile:
-            try:
-                runner, self.backend = _LiteRT(function, input_spec), "LiteRT"
-            except Exception as error:
-                # The converter's errors have no common class, and any of them has this remedy.
-                _log.debug(f"LiteRT cannot run this policy: {error}")
-        self.load, self.step = runner.load, runner.step
+        runner = _converted(function, input_spec) if compile else None
+        chosen = runner or _TensorFlow(function, input_spec, compile)
+        self.load, self.step = chosen.load, chosen.step
+        self.stored_spec, self.backend = chosen.output_spec[2], chosen.engine
+
+
+def _converted(function: Callable[..., Tree], input_spec: list[Tree]) -> LiteRT | None:
+    concrete = tracing.trace(flattened(function, input_spec), tf.nest.flatten(input_spec))
+    if workload(concrete.graph)["convolutions"] > _MOST_MULTIPLICATIONS:
+        return None
+    try:
+        return LiteRT(concrete, params=len(tf.nest.flatten(input_spec[0])))
+    except Exception as error:
+        # The converter's errors have no common class, and any of them has this remedy.
+        _log.debug(f"LiteRT cannot run this policy: {error}")
+        return None
 
 
 class _TensorFlow:
     def __init__(
         self, function: Callable[..., Tree], input_spec: list[Tree], compile: bool
     ) -> None:
-        self._run, self.output_spec = compile_function(function, input_spec, compile=compile)
+        self._run = Compiled(function, input_spec, compile=compile)
+        self.output_spec, self.engine = self._run.output_spec, self._run.engine
         self._params: list[tf.Tensor] = []
 
     def load(self, params: Sequence[np.ndarray]) -> None:
@@ -120,42 +126,6 @@ class _TensorFlow:
 
     def step(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self._run([*self._params, *inputs])
-
-
-class _LiteRT:
-    """The same function in LiteRT's interpreter: a few microseconds a call, against a hundred."""
-
-    def __init__(self, function: Callable[..., Tree], input_spec: list[Tree]) -> None:
-        from ai_edge_litert.interpreter import Interpreter
-
-        def flat_function(*leaves: tf.Tensor) -> list[tf.Tensor]:
-            return tf.nest.flatten(function(*tf.nest.pack_sequence_as(input_spec, leaves)))
-
-        traced = tf.function(flat_function, autograph=False)
-        concrete = traced.get_concrete_function(*tf.nest.flatten(input_spec))
-        if multiplications(concrete.graph) > _MOST_MULTIPLICATIONS:
-            raise NotImplementedError("XLA is quicker at convolutions this large")
-        with runtime.silenced():
-            model = tf.lite.TFLiteConverter.from_concrete_functions([concrete]).convert()
-            interpreter = Interpreter(model_content=model, num_threads=1)
-            interpreter.allocate_tensors()
-        inputs = {d["name"]: d["index"] for d in interpreter.get_input_details()}
-        indices = [inputs[x.op.name] for x in concrete.inputs[: len(tf.nest.flatten(input_spec))]]
-        count = len(tf.nest.flatten(input_spec[0]))
-        self._params, self._inputs = indices[:count], indices[count:]
-        self._outputs = [detail["index"] for detail in interpreter.get_output_details()]
-        self._set, self._get = interpreter.set_tensor, interpreter.get_tensor
-        self._invoke = interpreter.invoke
-
-    def load(self, params: Sequence[np.ndarray]) -> None:
-        for index, leaf in zip(self._params, params, strict=True):
-            self._set(index, leaf)
-
-    def step(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        for index, leaf in zip(self._inputs, inputs, strict=False):
-            self._set(index, leaf)
-        self._invoke()
-        return list(map(self._get, self._outputs))
 
 
 def action_unpacker(space: Space[Any]) -> Callable[[Sequence[np.ndarray]], Sequence[Any]]:

@@ -82,13 +82,13 @@ class Roller:
         rollout: `(state, carry, params, key) -> (state, carry, batch, report)`.
         spec: The spec of the batch.
         carry: The policy's memory before the first rollout.
-        backend: What runs the policy, for the log.
+        backend: What runs the policy, unless the collector is traced.
     """
 
     rollout: Callable[[Tree, Tree, Tree, Any], tuple[Tree, Tree, Feed, Tree]]
     spec: FeedSpec
     carry: Tree
-    backend: str
+    backend: str = ""
 
 
 class Collector(abc.ABC):

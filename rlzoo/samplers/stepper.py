@@ -1,24 +1,35 @@
 """The loop in which a policy plays Python environments. It is the hot loop of most runs."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 
+from rlzoo.core.errors import Diverged
 from rlzoo.environments.action_masks import Masking, refuse_late_masks
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.environments.wrappers import RAW_REWARD, scales_rewards
 from rlzoo.feed import Feed
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import episode_ends
+from rlzoo.samplers.faults import check_rollout, locate
 from rlzoo.samplers.results import InfoValues, as_rewards
 from rlzoo.samplers.runners import Actor, Policy, action_unpacker
 from rlzoo.samplers.sampler import World
-from rlzoo.samplers.vector import VectorEnv
 
 Leaves = list[np.ndarray]
+
+
+class Stepped(Protocol):
+    """Copies of an environment, as a `VectorEnv` has them."""
+
+    def __len__(self) -> int: ...
+
+    def step(self, indices: Sequence[int], actions: Sequence[Any]) -> list[Any]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +68,7 @@ class Stepper:
     def __init__(
         self,
         world: World,
-        envs: VectorEnv,
+        envs: Stepped,
         reader: ObservationReader,
         policy: Policy,
         params_spec: Tree,
@@ -124,8 +135,7 @@ class Stepper:
             if is_any(ended) or is_any(cut):
                 terminated[time, at], truncated[time, at] = ended, cut
                 over = episode_ends(terminated[time], truncated[time], axes=1)
-                for leaf, initial in zip(carry, actor.initial_carry, strict=True):
-                    leaf[over] = initial[over]
+                self.forget(carry, over)
                 if autoreset:
                     observation = [leaf.copy() for leaf in observation]
                     autoreset(np.flatnonzero(over).tolist(), observation)
@@ -150,6 +160,27 @@ class Stepper:
         }
         actions, end = outputs[: self._action_count], Position(observation, carry, live)
         return Steps(transitions, actions, scores[:taken], valid[:taken], end, refused)
+
+    def noise(self, generator: np.random.Generator, steps: int) -> Iterable[Sequence[np.ndarray]]:
+        drawn = [kind.draw_array(generator, steps, len(self._envs)) for kind in self.actor.noise]
+        return zip(*drawn, strict=True) if drawn else itertools.repeat(())
+
+    def forget(self, carry: Leaves, copies: np.ndarray) -> None:
+        """Starts the hidden state of the flagged copies anew."""
+        for leaf, initial in zip(carry, self.actor.initial_carry, strict=True):
+            leaf[copies] = initial[copies]
+
+    def check(self, played: Steps, taken: int) -> None:
+        """Raises for a value that is not finite, naming the environment if that caused it."""
+        batch = played.transitions
+        before, after = (tf.nest.flatten(batch[key]) for key in ("observation", "next_observation"))
+        check_rollout(self._reader, before, batch["reward"], after, taken)
+        for action in played.actions if played.refused else ():
+            for time, env, *_ in np.argwhere(~np.isfinite(action)).tolist():
+                raise Diverged(
+                    f"{locate(env, time, taken, len(self._envs))} was about to get the action "
+                    f"{action[time, env]}. The policy is at fault: its observation was finite."
+                )
 
 
 def _with_rows(leaves: Leaves, at: slice | Sequence[int] | np.ndarray, rows: Leaves) -> Leaves:

@@ -36,7 +36,9 @@ class TrainedPolicy:
         self._actor = Actor(policy, spaces, spec, 1, greedy=not stochastic, compile=compile)
         self._reader = ObservationReader(spaces, watch_rounding=False)
         self._unpack = action_unpacker(spaces.action)
-        self._action_count = len(tf.nest.flatten(spaces.action_spec))
+        action_leaves = tf.nest.flatten(spaces.action_spec)
+        self._action_count = len(action_leaves)
+        self._float_actions = [i for i, leaf in enumerate(action_leaves) if leaf.dtype.is_floating]
         self.load(params)
         self.reset(seed=0)
 
@@ -59,10 +61,11 @@ class TrainedPolicy:
         noise = [kind.draw_array(self._generator, 1) for kind in self._actor.noise]
         outputs = self._actor.step([*leaves, *self._carry, *noise])
         count = self._action_count
-        if not all(np.isfinite(leaf).all() for leaf in outputs[:count]):
-            raise Diverged(
-                f"The policy gave the action {outputs[:count]} for a finite observation."
-            )
+        for index in self._float_actions:
+            if np.count_nonzero(np.isfinite(outputs[index])) < outputs[index].size:
+                raise Diverged(
+                    f"The policy gave the action {outputs[:count]} for a finite observation."
+                )
         self._carry = outputs[count : count + len(self._carry)]
         return self._unpack(outputs)[0]
 

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from rlzoo.feed import FLAG, Feed, FeedSpec
 from rlzoo.maths import loops, returns, trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.processors import Processor
 
@@ -73,6 +74,7 @@ def move_advantages(
 ) -> tf.Tensor:
     """GAE along each agent's own moves, to be read where a move `opens`."""
     opens, closes, terminal = (feed["moves"][key] for key in MOVES)
+    gamma, gae_lambda = (adjustable(x, values.dtype) for x in (gamma, gae_lambda))
     later = tf.where(closes & ~terminal, gamma * next_values, 0.0)
     errors = feed["reward"] + later - tf.where(opens, values, 0.0)
     continues = tf.cast(~(terminal | feed["truncated"]), errors.dtype)

@@ -1,5 +1,6 @@
 """A vector environment: copies of a Python environment that are reset and stepped by index."""
 
+import concurrent.futures
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -50,3 +51,25 @@ class VectorEnv:
         with contextlib.ExitStack() as closings:
             for env in reversed(envs):
                 closings.callback(env.close)
+
+
+class Threads(VectorEnv):
+    """For copies whose steps draw nothing, share nothing, and run without Python's lock."""
+
+    def __init__(self, world: World, copies: Sequence[int | None], threads: int) -> None:
+        super().__init__(world, copies)
+        self._threads = threads
+
+    def open(self) -> None:
+        self._pool = concurrent.futures.ThreadPoolExecutor(self._threads)
+        super().open()
+
+    def step(self, indices: Sequence[int], actions: Sequence[Any] | Mapping[int, Any]) -> list[Any]:
+        # Past the `SeededEnv`, whose generators belong to one thread.
+        envs: Any = self.envs
+        return list(self._pool.map(lambda index: envs[index].env.step(actions[index]), indices))
+
+    def close(self) -> None:
+        if self.envs:
+            self._pool.shutdown()
+        super().close()

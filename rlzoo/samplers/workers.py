@@ -12,17 +12,17 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlzoo.core import gin_state
+from rlzoo.core import gin_state, runtime
 from rlzoo.core.component import setting
 from rlzoo.core.errors import UsageError
-from rlzoo.environments import shipment
+from rlzoo.environments import atari, shipment
 from rlzoo.environments.factory import Env, joined
 from rlzoo.environments.parallel import JointEnv
 from rlzoo.environments.worker import by_value
 from rlzoo.environments.wrappers import play_whole_games
 from rlzoo.samplers.processes import Worker
 from rlzoo.samplers.sampler import World
-from rlzoo.samplers.vector import VectorEnv
+from rlzoo.samplers.vector import Threads, VectorEnv
 from rlzoo.spaces import Agent, Spaces, masks
 from rlzoo.spaces.teams import Team
 
@@ -47,7 +47,11 @@ def vector_env(
     """Copies in this process, or in that many workers if there is a copy for each."""
     count = min(workers, len(copies))
     names = [f"{name} {number} of {count}" for number in range(count)]
-    return Workers(world, copies, names, timeout) if names else VectorEnv(world, copies)
+    if names:
+        return Workers(world, copies, names, timeout)
+    threads = min(runtime.cores(), len(copies))
+    is_threaded = threads > 1 and atari.is_usual(world.example)
+    return Threads(world, copies, threads) if is_threaded else VectorEnv(world, copies)
 
 
 def scoring_env(world: World, timeout: float) -> Env:

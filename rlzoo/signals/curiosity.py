@@ -7,6 +7,7 @@ import tensorflow as tf
 from rlzoo.core.component import setting
 from rlzoo.feed import Feed
 from rlzoo.maths import random
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, ActionFeatures, Network, StochasticPolicy
 from rlzoo.signals.learnt import LearntSignal
@@ -35,7 +36,9 @@ class Curiosity(LearntSignal):
 
     def reward(self, spaces: Spaces, state: Tree, rollout: Feed) -> tf.Tensor:
         """At most 1 after `strength`."""
-        return tf.minimum(super().reward(spaces, state, rollout), 1.0 / (self.strength or 1.0))
+        return tf.minimum(
+            super().reward(spaces, state, rollout), adjustable(1 / (self.strength or 1))
+        )
 
     def score(self, spaces: Spaces, params: Tree, steps: Feed) -> tf.Tensor:
         return self._forward_error(spaces, params, steps)[0]

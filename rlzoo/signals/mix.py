@@ -12,6 +12,7 @@ from rlzoo.buffers.windows import Transform
 from rlzoo.core.errors import UsageError
 from rlzoo.feed import Feed, batch_spec, transition_spec
 from rlzoo.maths import random, returns, trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 from rlzoo.schedule import Update
 from rlzoo.signals.signal import Extrinsic, Signal
@@ -64,7 +65,7 @@ class Mix:
                     f"{signal.gin_name()}.reward gave the shape {raw.shape}, and must give "
                     f"{rollout['reward'].shape}: one number for each step of each environment."
                 )
-            columns.append(signal.strength * tf.cast(raw, tf.float32))
+            columns.append(adjustable(signal.strength) * tf.cast(raw, tf.float32))
         return tf.stack(columns, axis=-1)
 
     def advantages(

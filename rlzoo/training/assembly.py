@@ -9,7 +9,7 @@ from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.buffers import Buffer
 from rlzoo.feed import FeedSpec
 from rlzoo.maths import random, trees
-from rlzoo.maths.compilation import Slot
+from rlzoo.maths.slots import Slot
 from rlzoo.samplers.sampler import Collector, World
 from rlzoo.schedule import Collect, Imagine, Phase, Update
 from rlzoo.training.collect_stage import Collecting
@@ -30,6 +30,8 @@ class Assembly:
         storages: The buffers that stages fill, by their ids.
         loaded: The buffers that no stage fills, by a digest, which is all that a checkpoint holds.
         stages: For each phase, its stages.
+        backends: What runs the policies.
+        engines: What runs each method that updates.
     """
 
     def __init__(self, algorithm: Algorithm, phases: Sequence[Phase], world: World) -> None:
@@ -54,7 +56,9 @@ class Assembly:
 
         built: dict[int, Collecting | Imagining | Updating] = {**collecting}
         built |= {id(s): self._imagining(s) for s in stages_of(phases, Imagine)}
-        built |= {id(s): self._updating(s) for s in stages_of(phases, Update)}
+        updating = {id(s): self._updating(s) for s in stages_of(phases, Update)}
+        built |= updating
+        self.engines = {k: x for stage in updating.values() for k, x in stage.engines.items()}
         self.stages = [[built[id(stage)] for stage in phase.stages] for phase in phases]
         self.processors = [stage.processors for stage in collecting.values()]
         self.backends = sorted({stage.backend for stage in collecting.values()})

@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.feed import FLOAT, Feed
-from rlzoo.maths.compilation import Slot, compile_function, output_spec
+from rlzoo.maths.compilation import Compiled, output_spec
+from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers import Processor
 from rlzoo.samplers.runners import Policy
@@ -71,20 +72,19 @@ class Collecting:
             return report
 
         if self._collector.traced:
-            self._whole, self._report_spec = compile_function(whole, [CLOCK], compile=compile)
+            self._whole = Compiled(whole, [CLOCK], compile=compile)
+            self.backend = f"{self._whole.engine}, with the environment"
             return
-        self._fetch, _ = compile_function(
+        self._fetch = Compiled(
             lambda clock: (self._carry.read(), params(clock)), [CLOCK], compile=compile
         )
         self._carry_size = len(tf.nest.flatten(self._carry.spec))
-        self._deliver, _ = compile_function(
-            deliver, [self._carry.spec, self._roller.spec], compile=compile
-        )
+        self._deliver = Compiled(deliver, [self._carry.spec, self._roller.spec], compile=compile)
 
     def run(self, iteration: Iteration, key: np.ndarray) -> None:
         clock = make_clock(key, iteration.progress)
         if self._collector.traced:
-            report = tf.nest.pack_sequence_as(self._report_spec, self._whole([clock]))
+            report = tf.nest.pack_sequence_as(self._whole.output_spec, self._whole([clock]))
         else:
             leaves = self._fetch([clock])
             carry, params = leaves[: self._carry_size], leaves[self._carry_size :]

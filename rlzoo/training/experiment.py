@@ -67,7 +67,9 @@ class Experiment(Component):
     callbacks: tuple[Callable[..., Any], ...] = setting((), "Called with an `Event` at each row.")
     checkpoint_seconds: float = setting(300.0, "Time between checkpoints.", at_least=0)
     compile: bool = setting(True, "False runs everything as plain Python, for a debugger.")
-    threads: int = setting(1, "TensorFlow's threads.", at_least=1, at_most=1024)
+    threads: int = setting(
+        1, "TensorFlow's threads within one operation.", at_least=1, at_most=1024
+    )
     device: str | None = setting(
         None, "Such as 'CPU' or 'GPU:1'. None is the first GPU that TensorFlow sees, or the CPU."
     )

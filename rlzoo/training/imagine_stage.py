@@ -6,7 +6,8 @@ import tensorflow as tf
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.feed import Feed, batch_spec, create_feed_dict
 from rlzoo.maths import random, trees
-from rlzoo.maths.compilation import Slot, compile_function
+from rlzoo.maths.compilation import Compiled
+from rlzoo.maths.slots import Slot
 from rlzoo.schedule import Imagine, is_due
 from rlzoo.training.iteration import CLOCK, Iteration, make_clock, read_clock
 from rlzoo.training.storage import Storage
@@ -26,8 +27,8 @@ class Imagining:
             storage.add(rollout)
             return outputs
 
-        self._whole, outputs = compile_function(whole, [CLOCK], compile=compile)
-        self._logged = [f"train/{name}" for name in trees.with_paths(outputs)]
+        self._whole = Compiled(whole, [CLOCK], compile=compile)
+        self._logged = [f"train/{name}" for name in trees.with_paths(self._whole.output_spec)]
 
     def run(self, iteration: Iteration, key: np.ndarray) -> None:
         if is_due(self._stage.every, iteration.first_step, iteration.step):

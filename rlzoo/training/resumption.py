@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.core.errors import UsageError
 from rlzoo.core.files import read_if_present
 from rlzoo.maths import trees
@@ -16,21 +15,22 @@ from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers.trained_policy import unpack_spaces
 from rlzoo.spaces import Spaces, is_bounded, masks, structure
 from rlzoo.spaces.teams import Team
+from rlzoo.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
 
 
-def last_snapshot(folder: RunFolder, algorithm: Algorithm) -> Tree:
+def last_snapshot(folder: RunFolder, trainer: Trainer) -> Tree:
     """None for a run that was killed before its first checkpoint, which has no rows either."""
-    checkpoints = Checkpoints(folder.checkpoints, algorithm)
+    checkpoints = Checkpoints(folder.checkpoints, trainer.algorithm)
     has_rows = (read_if_present(folder.metrics) or b"").count(b"\n") > 1
     if not has_rows and not checkpoints.paths():
-        folder.note_versions(0)
+        folder.note_versions(0, trainer.engines)
         return None
     if (policy := checkpoints.peek_policy()) is not None:
-        _require_same_spaces(unpack_spaces(policy["spaces"]), algorithm.spaces)
+        _require_same_spaces(unpack_spaces(policy["spaces"]), trainer.algorithm.spaces)
     snapshot = checkpoints.load_training()
-    if changes := folder.note_versions(snapshot["position"]["step"]):
+    if changes := folder.note_versions(snapshot["position"]["step"], trainer.engines):
         _log.warning(
             f"Versions have changed since the run began: {', '.join(changes)}. So this resume may "
             "not be exact."

@@ -15,7 +15,8 @@ from rlzoo.core.component import Component
 from rlzoo.core.errors import UsageError
 from rlzoo.feed import Feed, FeedSpec, create_feed_dict
 from rlzoo.maths import random, trees
-from rlzoo.maths.compilation import Slot, output_spec
+from rlzoo.maths.compilation import output_spec
+from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
 from rlzoo.runs.archives import Blocks
 

@@ -78,12 +78,14 @@ class Supervisor:
     def run(self) -> Result:
         trainer = self._trainer
         progress = Progress(self._step, trainer.total_steps)
-        acting = (
-            f"Acting runs on {'; '.join(trainer.backends)}"
-            if trainer.backends
-            else "It takes no steps"
-        )
-        _log.info(f"Training in {self._folder.path}, on {devices.current()}. {acting}.")
+        acting, *learning = trainer.engines.values()
+        parts = [
+            f"Training in {self._folder.path}, on {devices.current()}.",
+            f"Acting runs on {acting}." if acting else "It takes no steps.",
+            f"Learning runs on {' and '.join(sorted({*learning}))}." * bool(learning),
+            "Compiling comes first, and takes some seconds." * self._experiment.compile,
+        ]
+        _log.info(" ".join(filter(None, parts)))
         if not devices.is_cpu():
             _log.warning(
                 f"On {devices.current()} the order of sums can change, so this run will not repeat "

@@ -45,6 +45,7 @@ class Trainer:
         assembly = Assembly(algorithm, self._phases, world)
         self._slots, self._collectors = assembly.slots, assembly.collectors
         self._stages, self.backends = assembly.stages, assembly.backends
+        self.engines = {"acting": "; ".join(self.backends), **assembly.engines}
         self.state, self.processors = assembly.state, assembly.processors
         self._loaded, self._storages = assembly.loaded, assembly.storages
         self._refill = Refill({at: storage.slot.name for at, storage in self._storages.items()})

@@ -12,7 +12,8 @@ from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.core.errors import RunError, UsageError
 from rlzoo.feed import Feed, create_feed_dict
 from rlzoo.maths import loops, random, trees
-from rlzoo.maths.compilation import Slot, compile_function
+from rlzoo.maths.compilation import Compiled
+from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
 from rlzoo.schedule import Update
 from rlzoo.training.iteration import CLOCK, Iteration, make_clock, read_clock
@@ -38,7 +39,8 @@ class Updating:
             self._method = getattr(algorithm, stage.method)
         name = getattr(getattr(self._method, "func", self._method), "__name__", stage.method)
         self._name = f"{algorithm.gin_name()}.{name}"
-        self._update, _ = compile_function(self._traced, [CLOCK], compile=compile)
+        self._update = Compiled(self._traced, [CLOCK], compile=compile)
+        self.engines = {self._name: self._update.engine}
 
     def run(self, iteration: Iteration, key: np.ndarray) -> None:
         repeats = self._stage.due(iteration.first_step, iteration.step)

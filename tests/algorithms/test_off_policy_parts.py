@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import gymnasium
 import keras
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from dynamics.test_dynamics import LINE, noisy_steps
 from feature_toys import Exit, changed, dataset
 from gymnasium.spaces import Discrete
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import KEY, fitted, started, tensors
+from toys import KEY, counter, fitted, started, tensors
 
 import rlzoo
 from rlzoo.algorithms.dqn import DQN
@@ -52,6 +53,67 @@ def test_dqn_forgoes_the_environments_reward_for_a_signals():
     signals = (Extrinsic(), Patience(use_terminal_states=True))
     dqn = DQN(network=MLP(()), signals=signals, learning_rate=0.05, gamma=0.8, **QUICK)
     assert score(dqn, Exit, 500) == 0
+
+
+class Quiz(gymnasium.Env):
+    """One of nine questions, whose answer is its remainder by three. Guessing pays a third."""
+
+    observation_space, action_space = Discrete(9), Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.question = self.np_random.integers(9)
+        return self.question, {}
+
+    def step(self, action):
+        return self.question, float(action == self.question % 3), True, False, {}
+
+
+def answers():
+    spaces = rlzoo.Spaces(Quiz.observation_space, Quiz.action_space)
+    return dataset("answers", spaces, *(([n, n], [n % 3]) for n in range(9)))
+
+
+def test_dqn_learns_from_gail_alone_what_was_demonstrated():
+    shown, own = answers(), {"use_actions": True, "use_terminal_states": True, "samples": 32}
+    own |= {"network": MLP((32,), "relu"), "learning_rate": 0.02, "gradient_penalty": 0}
+
+    def scored(strength):
+        signals = (GAIL(shown, strength=strength, **own),)
+        return score(
+            DQN(network=MLP(()), signals=signals, learning_rate=0.02, **QUICK), Quiz, 1_500
+        )
+
+    assert scored(1) == 1 and scored(0) < 0.7
+
+
+def test_sac_learns_from_cloning_alone_what_was_demonstrated():
+    shown, own = answers(), dict.fromkeys(("policy_network", "critic_network"), MLP(()))
+    own |= {"signals": (Extrinsic(0),), "warmup_steps": 100, "batch_size": 32}
+
+    def scored(rate):
+        cloning = rlzoo.Cloning(shown, samples=32, learning_rate=rate)
+        return score(SAC(cloning=cloning, **own), Quiz, 400)
+
+    assert scored(0.05) == 1 and scored(0) < 0.7
+
+
+def test_curiosity_leads_dqn_to_open_the_lock():
+    def scored(strength):
+        small = {"network": MLP((16,), "silu"), "head_network": MLP((16,), "silu")}
+        signals = (Extrinsic(), Curiosity(strength=strength, encoding_size=16, **small))
+        dqn = DQN(network=MLP((32,), "relu"), signals=signals, gamma=0.9, **QUICK)
+        return score(dataclasses.replace(dqn, learning_rate=0.005), "rlzoo.tasks:Lock-v0", 8_000)
+
+    assert scored(0.2) == 1 and scored(0) == 0
+
+
+def test_replay_holds_clipped_rewards_and_the_log_the_environments_own():
+    dqn = DQN(clip_rewards=0.5, warmup_steps=32, network=MLP(()), updates_per_step=1 / 32)
+    trainer = started(dqn, counter(reward=3.0), compile=False)
+    metrics = [trainer.iterate().metrics for _ in range(2)]
+    assert {*tensors(trainer, "buffer0")["steps"]["reward"][:64, 0]} == {0.5}
+    assert {*metrics[0]["episode/return"], *metrics[1]["episode/return"]} == {6}
 
 
 def test_sac_takes_curiosity_gail_and_cloning_beside_prioritised_n_step_sequences():

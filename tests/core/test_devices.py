@@ -12,7 +12,7 @@ import rlzoo
 from rlzoo.algorithms.dqn import DQN
 from rlzoo.buffers import Replay
 from rlzoo.core import devices, runtime
-from rlzoo.maths.compilation import Slot
+from rlzoo.maths.slots import Slot
 from rlzoo.networks import MLP
 
 # Its actions are int32, and enough of them to be stored in blocks.

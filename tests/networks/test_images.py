@@ -15,8 +15,9 @@ from rlzoo.algorithms.ppo import PPO
 from rlzoo.algorithms.sac import SAC
 from rlzoo.buffers import Replay
 from rlzoo.maths import curvature, gradients, random, trees
-from rlzoo.maths.convolution import multiplications, with_quick_gradients
+from rlzoo.maths.convolution import with_quick_gradients
 from rlzoo.maths.distributions import Gaussian
+from rlzoo.maths.workload import workload
 from rlzoo.networks import MLP, Features, KerasEncoder, NatureCNN, ResNet, SmallCNN
 from rlzoo.networks.images import Image
 from rlzoo.samplers import Rollouts
@@ -73,7 +74,7 @@ def test_the_quick_gradient_of_a_convolution_is_tensorflows(kernel, strides, pad
     assert ("Conv2DBackprop" in graph) == (dilations == 2 and strides == (2, 2))
     forward = tf.function(lambda: with_quick_gradients(loss, *params)).get_concrete_function()
     outputs = tf.nn.conv2d(*params, strides, padding, dilations=dilations)
-    assert multiplications(forward.graph) == np.size(outputs) * np.prod(kernel) * 3
+    assert workload(forward.graph)["convolutions"] == np.size(outputs) * np.prod(kernel) * 3
 
 
 @pytest.mark.parametrize("encoder", [SmallCNN(4), NatureCNN(4), ResNet(4, (2, 3))])
@@ -127,7 +128,7 @@ def test_every_layout_reaches_the_encoder_channels_last_from_0_to_1(space, shape
     part, pixels = Image(space, Identity()), space.sample()
     expected = (pixels - space.low) / (space.high - space.low)
     assert part.shape == shape
-    seen = part.encode((), part.scaled(pixels[None]))
+    seen = part.encode((), pixels[None], None, is_raw=True)
     assert_allclose(seen[0], expected.transpose(to_channels_last).ravel(), atol=1e-6)
 
 

@@ -19,7 +19,7 @@ import rlzoo
 from rlzoo.algorithms.dqn import DQN
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.buffers import Replay
-from rlzoo.maths import compilation
+from rlzoo.maths import slots
 from rlzoo.runs import archives
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.samplers import Rollouts, copies
@@ -173,7 +173,7 @@ def test_a_signal_cuts_an_evaluation_short_and_resuming_makes_up_for_it(total_st
 
 def test_a_buffer_of_many_blocks_resumes_exactly(monkeypatch):
     monkeypatch.setattr(archives, "BLOCK_BYTES", 10_001)
-    monkeypatch.setattr(compilation, "_RESTORED_AT_ONCE", 700)
+    monkeypatch.setattr(slots, "_RESTORED_AT_ONCE", 700)
     dqn = DQN(buffer=Replay(9_000), sampler=Rollouts(1, 500), updates_per_step=0.01)
     settings = {"algorithm": dqn, "env": "CartPole-v1", "total_steps": 9_500, "eval_every": 0}
     broken = rlzoo.train(**settings, callbacks=[stop_at(9_000)])

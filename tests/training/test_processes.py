@@ -73,7 +73,10 @@ def test_a_signal_writes_a_checkpoint_and_a_second_process_is_refused(spawn, com
     assert Path("run/checkpoints", f"step_{int(rows('run')[-1]['step']):015d}.npz").exists()
     assert output == "" and "\r" not in errors and "Traceback" not in errors
     first, *_, progress, last = errors.splitlines()
-    assert first == f"Training in run, on {devices.current()}. Acting runs on LiteRT."
+    assert first == (
+        f"Training in run, on {devices.current()}. Acting runs on LiteRT. Learning runs on XLA. "
+        "Compiling comes first, and takes some seconds."
+    )
     assert "rlzoo resume run" in last
     assert all(word in progress for word in ("return", "steps/s", "left"))
 

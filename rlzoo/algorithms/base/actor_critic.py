@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +13,7 @@ from rlzoo.algorithms.base.cloning import Cloning
 from rlzoo.core.component import setting
 from rlzoo.core.errors import UsageError
 from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec, transition_spec
-from rlzoo.maths import modes, random, statistics, trees
+from rlzoo.maths import loops, modes, random, statistics, trees
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import (
@@ -59,9 +60,7 @@ class ActorCritic(Algorithm):
     previous_action: bool = settings.previous_action_setting()
     optimizer: Optimizer = settings.optimizer_setting()
     gae_lambda: float = setting(0.95, "Decay of the advantage estimate.", at_least=0, at_most=1)
-    clip_rewards: float | None = setting(
-        None, "Clips the environment's rewards to plus or minus this, before any scaling.", above=0
-    )
+    clip_rewards: float | None = settings.clip_rewards_setting()
     normalize_rewards: bool = setting(
         True, "Scale the environment's rewards by the deviation of their return."
     )
@@ -221,15 +220,40 @@ class ActorCritic(Algorithm):
         """The values of observations and of the next ones, each as [time, env, signals]."""
         torso, params = self.torso, state["params"]
 
-        def both(step: Feed) -> Tree:
+        def around(step: Feed) -> tuple[tf.Tensor, Callable[[], tf.Tensor]]:
             step = self.actor.perceive(state, step)
             x, carry = torso.step(params, step["features"], step.get("carry"), ["value"])
-            # That is the memory after the step, before any reset.
-            carry = torso.after(carry, step["features"], step["action"])
-            next_x, _ = torso.step(params, step["next_features"], carry, ["value"])
-            return tuple(self.expected_returns(state, own["value"]) for own in (x, next_x))
 
-        return torso.features.over_time(both, steps)
+            def next_values() -> tf.Tensor:
+                # That is the memory after the step, before any reset.
+                after = torso.after(carry, step["features"], step["action"])
+                next_x, _ = torso.step(params, step["next_features"], after, ["value"])
+                return self.expected_returns(state, next_x["value"])
+
+            return self.expected_returns(state, x["value"]), next_values
+
+        if not torso.features.has_images:
+            values, next_values = around(steps)
+            return values, next_values()
+        # Encoding is dear, and but for an episode's end the next observation is the next step's.
+        values = torso.features.over_time(lambda part: around(part)[0], steps)
+
+        def following(_: Tree, row: Tree) -> Tree:
+            is_unseen, step, later = row
+            return (), tf.cond(is_unseen, lambda: around(step)[1](), lambda: later)
+
+        rows = _leads_elsewhere(steps), steps, tf.roll(values, -1, axis=0)
+        return values, loops.scan(following, (), rows)[1]
+
+
+def _leads_elsewhere(steps: Feed) -> tf.Tensor:
+    """For each time, whether any copy's next step is missing or starts from another place."""
+    pairs = zip(
+        *(tf.nest.flatten(steps[k]) for k in ("next_observation", "observation")), strict=True
+    )
+    flags = [(steps["terminated"] | steps["truncated"])[:-1], *(a[:-1] != b[1:] for a, b in pairs)]
+    by_time = [tf.reduce_any(x, list(range(1, x.shape.rank))) for x in flags]
+    return tf.concat([tf.reduce_any(by_time, axis=0), [True]], axis=0)
 
 
 def _standardized(returns: tf.Tensor, moments: Tree) -> tf.Tensor:

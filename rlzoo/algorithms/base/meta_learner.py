@@ -25,6 +25,7 @@ from rlzoo.maths import (
     statistics,
     trees,
 )
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Actor, Adam, Network, Optimizer, StochasticPolicy, Torso, settings
@@ -191,7 +192,8 @@ class MetaLearner(Algorithm):
         return params, replays
 
     def _constant_rates(self, weights: Tree) -> Tree:
-        return tf.nest.map_structure(lambda w: self.inner_learning_rate * tf.ones_like(w), weights)
+        rate = adjustable(self.inner_learning_rate, tf.nest.flatten(weights)[0].dtype)
+        return tf.nest.map_structure(lambda w: rate * tf.ones_like(w), weights)
 
 
 @dataclasses.dataclass(frozen=True)

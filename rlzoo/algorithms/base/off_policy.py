@@ -19,7 +19,7 @@ from rlzoo.networks import Actor, Features
 from rlzoo.networks.features import Normalization
 from rlzoo.networks.heads import Uniform
 from rlzoo.networks.settings import normalization_setting
-from rlzoo.samplers import Rollouts, Sampler
+from rlzoo.samplers import Processor, Rollouts, Sampler
 from rlzoo.schedule import Collect, Phase, Steps, Update
 from rlzoo.spaces import Spaces, is_bounded, structure
 from rlzoo.spaces.teams import actors
@@ -55,6 +55,10 @@ class OffPolicy(Algorithm):
     def warmup_policy(self) -> Any:
         return UniformPolicy(Uniform(self.spaces.action), self.allowed)
 
+    @property
+    def processors(self) -> list[Processor]:
+        return []
+
     def with_spaces(self, spaces: Spaces) -> Any:
         fitted = super().with_spaces(spaces)
         parts = ((whose, structure(action)) for whose, action in actors(spaces).items())
@@ -74,10 +78,11 @@ class OffPolicy(Algorithm):
         beside = self.beside_updates(latest)
         is_read = any(stage.source is latest for stage in (*observing, *beside))
         buffers = [self.buffer, *[latest] * is_read]
-        warmup = Collect(self.sampler, buffers, self.warmup_policy)
+        warmup = Collect(self.sampler, buffers, self.warmup_policy, self.processors)
+        collect = Collect(self.sampler, buffers, processors=self.processors)
         return [
             Phase([warmup, *observing], until=Steps(self.warmup_steps)),
-            Phase([Collect(self.sampler, buffers), *observing, *self.updates(), *beside]),
+            Phase([collect, *observing, *self.updates(), *beside]),
         ]
 
     def updates(self) -> list[Update]:

@@ -20,6 +20,7 @@ from rlzoo.maths.trees import Tree
 from rlzoo.networks import Actor, Features, Memory, Optimizer, Torso, settings
 from rlzoo.networks.encoders import EncoderChoice
 from rlzoo.networks.optimizers import Loss
+from rlzoo.samplers import ClipRewards, Processor
 from rlzoo.schedule import Update
 from rlzoo.signals import Extrinsic, Signal
 from rlzoo.signals.mix import Mix
@@ -48,6 +49,7 @@ class OffPolicyAgent(OffPolicy):
     memory: Memory | None = settings.memory_setting()
     previous_action: bool = settings.previous_action_setting()
     optimizer: Optimizer = settings.optimizer_setting()
+    clip_rewards: float | None = settings.clip_rewards_setting()
     signals: tuple[Signal, ...] = setting((Extrinsic(),), "The rewards to learn from, as one sum.")
     cloning: Cloning | None = setting(None, "@Cloning() adds its updates to the algorithm's own.")
 
@@ -87,6 +89,10 @@ class OffPolicyAgent(OffPolicy):
     def warmup_policy(self) -> Any:
         recurrent = self.actor if self.torso.has_carry else None
         return dataclasses.replace(super().warmup_policy, recurrent=recurrent)
+
+    @property
+    def processors(self) -> list[Processor]:
+        return [ClipRewards(self.clip_rewards)] if self.clip_rewards else []
 
     @property
     def window(self) -> Window:
@@ -163,7 +169,5 @@ class OffPolicyAgent(OffPolicy):
     def track(self, state: Tree, tau: float) -> Tree:
         """The state with its target networks moved that share of the way to the online ones."""
         online = trees.subset(state["params"], self.tracked)
-        return {
-            **state,
-            "target": online if tau == 1 else gradients.polyak(state["target"], online, tau),
-        }
+        target = online if tau == 1 else gradients.polyak(state["target"], online, tau)
+        return {**state, "target": target}

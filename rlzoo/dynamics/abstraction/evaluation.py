@@ -15,7 +15,7 @@ from rlzoo.environments.factory import Env
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.environments.seeds import stepping
 from rlzoo.maths import trees
-from rlzoo.maths.compilation import compile_function
+from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.evaluation import Evaluation, Evaluator, Interrupted, Trial
 from rlzoo.spaces import Spaces, masks
@@ -56,7 +56,7 @@ class AbstractionEvaluator(Evaluator):
     ) -> None:
         self._episodes, self._env, self._spaces, self._trial = episodes, env, spaces, trial
         inputs = [trees.spec_of(params), trees.batched(spaces.observation_spec, _BATCH)]
-        self._assign, _ = compile_function(assign, inputs, compile=True)
+        self._assign = Compiled(assign, inputs, compile=True)
         self._leaves: list[np.ndarray] = []
         self._labels: list[Hashable] = []
         self._p = np.zeros((0, 0))

@@ -10,7 +10,7 @@ from rlzoo.core.errors import Diverged
 from rlzoo.environments.observations import ObservationReader
 from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths import trees
-from rlzoo.maths.compilation import compile_function
+from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import child_seed
 from rlzoo.samplers.meta.players import Player, Round, check_paths
@@ -43,7 +43,7 @@ class Adaptation:
         """The policy's `adapt`, compiled once for each length of paths."""
         if (length := paths_spec["valid"].shape[-1]) not in self._steps:
             specs = [self._params_spec, {**paths_spec, "round": tf.TensorSpec([], tf.int32)}]
-            step, _ = compile_function(self._policy.adapt, specs, compile=self._compile)
+            step = Compiled(self._policy.adapt, specs, compile=self._compile)
             self._steps[length] = step
         return self._steps[length]
 

@@ -10,7 +10,7 @@ from rlzoo.compiled import CompiledTasks
 from rlzoo.core.errors import UsageError
 from rlzoo.feed import Feed, create_feed_dict
 from rlzoo.maths import loops, random, trees
-from rlzoo.maths.compilation import compile_function
+from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.meta.players import PerTask, Player, Round, Shape
 from rlzoo.samplers.runners import acting_step, draw_noise, initial_carries
@@ -37,17 +37,16 @@ class CompiledPlayer(Player):
         world.refuse_log_info()
         self._env, self._shape, self._policy = env, shape, policy
         self._act = acting_step(policy, world.spaces)
-        self._draw, tasks_spec = compile_function(
+        self._draw = Compiled(
             lambda key: compiled_tasks(env, key, shape.tasks), [_KEY], compile=world.compile
         )
+        tasks_spec = self._draw.output_spec
         self._task_spec = tf.nest.map_structure(
             lambda leaf: tf.TensorSpec(leaf.shape[1:], leaf.dtype), tasks_spec
         )
-        self._play, self._played_spec = compile_function(
-            self._traced, [tasks_spec, params_spec, _KEY], compile=world.compile
-        )
-        self.spec = self._played_spec[0]
-        self.backend = f"{'XLA' if world.compile else 'eager TensorFlow'}, with the environment"
+        self._play = Compiled(self._traced, [tasks_spec, params_spec, _KEY], compile=world.compile)
+        self.spec = self._play.output_spec[0]
+        self.backend = f"{self._play.engine}, with the environment"
 
     def sample_tasks(self, seed: int) -> Sequence[Any]:
         rows = zip(*self._draw([random.make_key("tasks", seed)]), strict=True)
@@ -62,7 +61,7 @@ class CompiledPlayer(Player):
 
     def play(self, params: list[np.ndarray], seed: int) -> Round:
         leaves = self._play([*self._tasks, *params, random.make_key("round", seed)])
-        paths, going_on = tf.nest.pack_sequence_as(self._played_spec, leaves)
+        paths, going_on = tf.nest.pack_sequence_as(self._play.output_spec, leaves)
         unfinished = going_on & (self._shape.steps < self._env.max_episode_steps)
         return Round(params, paths, paths["reward"].sum(axis=-1, dtype=float), unfinished, {})
 

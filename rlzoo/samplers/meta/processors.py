@@ -12,6 +12,7 @@ import tensorflow as tf
 from rlzoo.core.component import Component, setting
 from rlzoo.feed import Feed
 from rlzoo.maths import returns, statistics
+from rlzoo.maths.annealing import adjustable
 from rlzoo.samplers.meta.baselines import Baseline, LinearFeatureBaseline, TimeBaseline
 
 
@@ -51,10 +52,11 @@ class MetaProcessor(PathProcessor):
     gae_lambda: float = setting(1.0, "Decay of the advantage estimate.", at_least=0, at_most=1)
 
     def credit(self, paths: Feed, gamma: float) -> Feed:
+        gamma, decay = (adjustable(x, paths["reward"].dtype) for x in (gamma, self.gae_lambda))
         totals = _sums_to_end(paths["reward"], gamma)
         values = self.baseline.fit(paths, totals) if self.baseline else tf.zeros_like(totals)
         errors = paths["reward"] + gamma * _next(values) - values
-        advantages = _sums_to_end(errors, gamma * self.gae_lambda)
+        advantages = _sums_to_end(errors, gamma * decay)
         return {"return": totals, "advantage": self.scaled(advantages, paths)}
 
 
@@ -71,7 +73,7 @@ class DiceProcessor(PathProcessor):
 
     def credit(self, paths: Feed, gamma: float) -> Feed:
         reward, valid = paths["reward"], paths["valid"]
-        reward *= tf.constant([gamma**time for time in range(reward.shape[-1])], reward.dtype)
+        reward *= adjustable(gamma, reward.dtype) ** tf.range(reward.shape[-1], dtype=reward.dtype)
         # Whether a step exists depends on the actions before it, and a baseline must not. So an
         # episode that has ended goes on with rewards of 0 for as long as another of its task's.
         span = tf.broadcast_to(tf.reduce_any(valid, axis=1, keepdims=True), valid.shape)

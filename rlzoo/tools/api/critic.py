@@ -11,7 +11,7 @@ import tensorflow as tf
 from rlzoo.core import gin_state
 from rlzoo.core.errors import UsageError
 from rlzoo.maths import random
-from rlzoo.maths.compilation import Slot
+from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
 from rlzoo.runs.folder import RunFolder
 from rlzoo.tools.api.experiments import PathLike, without_environment

@@ -17,7 +17,7 @@ from rlzoo.environments.parallel import JointEnv
 from rlzoo.environments.team_masks import team_with_masks
 from rlzoo.feed import Feed
 from rlzoo.maths import random, tracing, trees
-from rlzoo.maths.compilation import Slot
+from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
 from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers.runners import acting_step, action_unpacker, draw_noise

@@ -68,7 +68,7 @@ def train(
         folder = RunFolder(_new_run_dir(experiment) if run_dir is None else run_dir)
         with folder.locked():
             sign(folder, text)
-            folder.create(statements.text, text)
+            folder.create(statements.text, text, trainer.engines)
             warn_of_unsaved(text)
             scoring = changes.scoring_digest(_parsed(text, folder))
             with _noting_calls(SavedRun(folder.path, trust=False), resolved):
@@ -104,7 +104,7 @@ def resume(
                 experiment = suited_to_own_weights(experiment, run)
             with experiment.hardware(), contextlib.closing(experiment.make_trainer()) as trainer:
                 builder.refuse_unknown()
-                snapshot = last_snapshot(folder, trainer.algorithm)
+                snapshot = last_snapshot(folder, trainer)
                 _start(trainer, experiment, snapshot)
                 step = trainer.position.step
                 if total_steps is not None and total_steps < step:

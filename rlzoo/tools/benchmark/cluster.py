@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rlzoo.configuration.signatures import is_signed, sign
-from rlzoo.core import interrupts
+from rlzoo.core import interrupts, runtime
 from rlzoo.core.errors import RunError, UsageError
 from rlzoo.core.imports import import_module
 from rlzoo.runs.folder import RunFolder
@@ -86,6 +86,7 @@ class _Scratch(Disk):
         super().__init__(Path(tempfile.gettempdir(), f"rlzoo-{uuid.uuid4().hex}"))
 
     def execute(self, job: Job) -> Any:
+        os.environ[runtime.CORES] = str(job.threads)
         # Ray would end the actor, before its checkpoint has been fetched.
         with contextlib.suppress(interrupts.Terminated):
             return execute(job, self.root)

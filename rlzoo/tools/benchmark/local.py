@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from rlzoo.configuration.signatures import TEMPORARY_SECRET
+from rlzoo.core import runtime
 from rlzoo.core.errors import ending
 from rlzoo.tools.benchmark.jobs import Job
 from rlzoo.tools.benchmark.pool import Lost
@@ -24,12 +25,13 @@ from rlzoo.tools.benchmark.worker import execute
 class LocalProcess:
     """Takes jobs on its standard input, and ends when that does, as when the caller is killed."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, cores: int) -> None:
+        own = {"PYTHONPATH": os.pathsep.join(sys.path), runtime.CORES: str(cores)}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, root.absolute()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **TEMPORARY_SECRET, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**os.environ, **TEMPORARY_SECRET, **own},
         )
         self._jobs: Any = self._process.stdin
         self._answers: Any = self._process.stdout

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rlzoo.core import interrupts
+from rlzoo.core import interrupts, runtime
 from rlzoo.core.errors import UsageError
 from rlzoo.core.files import locking
 from rlzoo.tools.benchmark import cluster
@@ -131,7 +131,8 @@ def _pool(root: Path, jobs: int, ray_address: str | None, runs: int) -> Iterator
     with contextlib.ExitStack() as stack:
         start: Callable[[int], Process]
         if ray_address is None:
-            start, size, attempts = lambda _: LocalProcess(root), jobs, 1
+            share = max(runtime.cores() // jobs, 1)
+            start, size, attempts = lambda _: LocalProcess(root, share), jobs, 1
         else:
             # Ray sets a handler for SIGTERM, which is undone.
             if threading.current_thread() is threading.main_thread():

@@ -34,7 +34,7 @@ from rlzoo.tools.report.discovery import find_runs
 def done(monkeypatch):
     """Does the jobs in this process, and lists them by name."""
     names = []
-    monkeypatch.setattr(runner, "LocalProcess", lambda root: Inline(root, names))
+    monkeypatch.setattr(runner, "LocalProcess", lambda root, cores: Inline(root, names))
     return names
 
 
@@ -53,7 +53,7 @@ def test_the_bundled_suites_are_sound_and_cover_every_algorithm_and_preset():
         compared = {(c.label or f.algorithm, f.task) for c, f in zip(cases, facts, strict=True)}
         assert len(compared) == len(cases), name
         unchanged |= {case.name for case in cases if case.name == case.preset}
-    assert unchanged == presets().keys() - {"ppo_atari"}
+    assert unchanged == presets().keys() - {"ppo_atari", "ppo_atari_envpool", "dqn_atari"}
     built_in = {entry.name for entry in registry.entries() if entry.origin == "rlzoo"}
     assert {fact.algorithm for fact in facts} == built_in
 

@@ -76,7 +76,7 @@ def test_a_lost_worker_s_run_goes_on_and_scores_as_it_does_locally(address, spaw
         demonstrations = { case = "teacher", episodes = 2 }""",
         top="seeds = 1",
     )
-    monkeypatch.setattr(runner, "LocalProcess", Inline)
+    monkeypatch.setattr(runner, "LocalProcess", lambda root, cores: Inline(root))
     assert rlzoo.benchmark("mine", "local").passed
 
     (control / "dawdle").touch()

@@ -1,0 +1,80 @@
+"""The two engines that run a traced function on a CPU, and the choice between them.
+
+XLA fuses a whole stage into one call on one core, which is quickest where operations are small. A
+plain graph has oneDNN's convolutions, and runs operations that are independent side by side. Each
+operation keeps to one thread, so the number of cores changes no bit of a result.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+
+import tensorflow as tf
+
+from rlzoo.core import devices
+from rlzoo.maths import internals
+from rlzoo.maths.trees import Tree
+from rlzoo.maths.workload import workload
+
+XLA, EAGER = "XLA", "eager TensorFlow"
+PLAIN = "oneDNN" if internals.has_onednn() else "Eigen"
+
+# In multiplications of a matrix product: what a plain graph pays for a call, for an operation, and
+# for copying an element that XLA would leave in place. The two are level at MADDPG's usual sizes.
+_CALL, _OPERATION, _COPY = 27_000_000, 270_000, 100
+# How much slower XLA's convolutions are.
+_CONVOLUTION = 3
+_LEAST_ROWS, _MOST_PARTS = 32, 8
+
+_engine = contextvars.ContextVar("engine", default=XLA)
+
+
+def best_for(graph: tf.Graph) -> str:
+    """For a graph that was traced for XLA. The choice depends on nothing else."""
+    if not devices.is_cpu():
+        return XLA
+    work = workload(graph)
+    arithmetic = work["products"] + _CONVOLUTION * work["convolutions"]
+    overhead = _CALL + _OPERATION * work["operations"] + _COPY * work["scattered"]
+    return PLAIN if arithmetic > overhead else XLA
+
+
+def is_xla() -> bool:
+    """Whether operations that are made now will be compiled by XLA."""
+    return not tf.executing_eagerly() and _engine.get() == XLA
+
+
+def is_plain() -> bool:
+    return not tf.executing_eagerly() and _engine.get() == PLAIN
+
+
+@contextlib.contextmanager
+def tracing_for(engine: str) -> Iterator[None]:
+    token = _engine.set(engine)
+    try:
+        yield
+    finally:
+        _engine.reset(token)
+
+
+def fused(function: Callable[..., Tree], *arguments: Tree) -> Tree:
+    """`function(*arguments)`. In a plain graph it is one XLA call, which makes no temporaries."""
+    if not is_plain():
+        return function(*arguments)
+    with tracing_for(XLA):
+        return tf.function(lambda: function(*arguments), jit_compile=True, autograph=False)()
+
+
+def side_by_side(function: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
+    """`function(rows)`, which treats each row alone. A plain graph shares them out over cores."""
+    count = rows.shape[0] or 1
+    parts = min(max(count // _LEAST_ROWS, min(count, 2)), _MOST_PARTS)
+    if parts == 1 or not is_plain():
+        return function(rows)
+    sizes = [(count + index) // parts for index in range(parts)]
+    return tf.concat([function(part) for part in tf.split(rows, sizes)], axis=0)
+
+
+def biased(x: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """`x + bias`, in the form that a plain graph merges with the product before it."""
+    return tf.nn.bias_add(x, bias) if is_plain() else x + bias
