@@ -61,9 +61,10 @@ def ten_times(preset: str, steps: int, *bindings: str) -> str:
     return f"{preset} at {steps:,} steps and at ten times that: {growth(early, late)}"
 
 
-def many_runs() -> str:
-    seen = [sizes("ppo_cartpole", total_steps=1_000, seed=seed)[-1][1] for seed in range(20)]
-    return f"The 2nd and the 20th run in one process: {growth(seen[1], seen[-1])}"
+def many_runs(count: int = 300) -> str:
+    rates = (f"PPO.learning_rate = {1e-3 + run * 1e-6}" for run in range(count))
+    seen = [sizes("ppo_cartpole", rate, total_steps=256)[-1][1] for rate in rates]
+    return f"The 2nd and the last of {count} learning rates: {growth(seen[1], seen[-1])}"
 
 
 def replay(capacity: int, steps: int) -> tuple[float, float]:

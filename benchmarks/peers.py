@@ -26,6 +26,13 @@ CASES: dict[str, tuple[str, Any, int, dict[str, Any]]] = {
         8,
         {**PPO, "n_steps": 128, "batch_size": 256, "n_epochs": 4},
     ),
+    "ppo_cartpole_preset": (
+        "PPO",
+        "CartPole-v1",
+        8,
+        {**PPO, "n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
+        | {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left},
+    ),
     "ppo_halfcheetah": (
         "PPO",
         "HalfCheetah-v5",

@@ -3,9 +3,9 @@
     python benchmarks/speed.py --peers PEERS_VENV/bin/python [CASE ...]
 
 Speed is taken between two moments of one run: a fifth of the way in (but after any warm-up), and
-its end. Start-up is the time that the run took beyond its learning steps at that speed. Each
-library is tried with one thread and with two, and the better setting is run three times, taking
-turns with the other libraries. Run nothing else meanwhile.
+its end. Start-up is the time that the run took beyond its learning steps at that speed. rlzoo runs
+with its defaults. Each peer is tried with one thread and with two, and the better setting is run
+three times, taking turns with the other libraries. Run nothing else meanwhile.
 """
 
 import argparse
@@ -27,15 +27,15 @@ PEERS = {
     "ppo_cartpole_compiled": {"rejax": 512_000},
     "ppo_lstm_cartpole": {"sb3_contrib": 12_288},
     "ppo_pong": {"stable_baselines3": 4_096},
+    "ppo_pong_envpool": {"stable_baselines3": 4_096},
     "sac_halfcheetah": {"stable_baselines3": 2_000, "sbx": 2_000},
     "dqn_cartpole": {"stable_baselines3": 15_000, "sbx": 25_000},
-    "maml_navigation": {"stable_baselines3": 61_440},
+    "maml_navigation": {},
     "maddpg_spread": {"agilerl": 8_000},
     "maddpg_spread_compiled": {"agilerl": 8_000},
 }
-# pytorch-maml-rl no longer installs. It ran at 0.85 times the speed of Stable-Baselines3 on
-# ppo_cartpole, so that case is timed in its place, and scaled.
-STAND_INS = {"maml_navigation": ("ppo_cartpole", 0.85)}
+# What the peers run in place of a case.
+STAND_INS = {"ppo_pong_envpool": "ppo_pong"}
 WARM_UP_STEPS = {"sac_halfcheetah": 1_000, "dqn_cartpole": 1_000}
 # Some libraries compile at their first update, which must lie before the first moment.
 SETTLING_STEPS = 200
@@ -58,12 +58,12 @@ def run(command: list[object], threads: int, pin: bool) -> str:
     return result.stdout
 
 
-def run_rlzoo(case: str, threads: int, bindings: list[str]) -> Marks:
+def run_rlzoo(case: str, bindings: list[str]) -> Marks:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "rlzoo", "train", "--run_dir", folder]
         command += ["--gin_file", str(HERE.resolve() / "speed" / f"{case}.gin")]
-        command += [f"--gin_param={b}" for b in [f"train.threads = {threads}", *bindings]]
-        run([*command], threads, pin=False)
+        command += [f"--gin_param={b}" for b in bindings]
+        run([*command], 1, pin=False)
         timing = Path(folder, "timing.csv")
         rows = list(csv.DictReader(timing.read_text().splitlines()))
         origin = timing.stat().st_mtime - float(rows[-1]["seconds"])
@@ -74,12 +74,12 @@ def measure(
     library: str, case: str, threads: int, options: argparse.Namespace
 ) -> tuple[float, float]:
     """Steps a second, and seconds of start-up."""
-    launched, scale = time.time(), 1.0
+    launched = time.time()
     if library == "rlzoo":
-        marks = run_rlzoo(case, threads, options.gin_param)
+        marks = run_rlzoo(case, options.gin_param)
     else:
         steps = PEERS[case][library]
-        case, scale = STAND_INS.get(case, (case, scale))
+        case = STAND_INS.get(case, case)
         command = [options.peers, HERE.resolve() / "peers.py", library, case, steps, threads]
         marks = json.loads(run(command, threads, pin=library in ("sbx", "rejax")).splitlines()[-1])
     last_step, end = marks[-1]
@@ -88,7 +88,7 @@ def measure(
     first_step, start = (warm or marks)[0]
     speed = (last_step - first_step) / (end - start)
     print(f"{case}, {library}, {threads} threads: {speed:,.0f} steps/s", file=sys.stderr)
-    return scale * speed, end - launched - (last_step - warm_up) / speed
+    return speed, end - launched - (last_step - warm_up) / speed
 
 
 def main() -> None:
@@ -107,7 +107,8 @@ def main() -> None:
         libraries = ["rlzoo", *(PEERS[case] if options.peers else ())]
         threads, runs = {}, {}
         for library in libraries:
-            tried = {count: measure(library, case, count, options) for count in (1, 2)}
+            counts = (1,) if library == "rlzoo" else (1, 2)
+            tried = {count: measure(library, case, count, options) for count in counts}
             threads[library] = max(tried, key=tried.__getitem__)
             runs[library] = [tried[threads[library]]]
         for library in libraries * (options.repeats - 1):
@@ -116,7 +117,12 @@ def main() -> None:
         for library in libraries:
             speeds, startups = zip(*runs[library], strict=True)
             speed = statistics.median(speeds)
-            cells = [f"`{case}`", library, str(threads[library]), f"{speed:,.0f}"]
+            cells = [
+                f"`{case}`",
+                library,
+                "" if library == "rlzoo" else str(threads[library]),
+                f"{speed:,.0f}",
+            ]
             cells += [
                 f"{min(speeds):,.0f} to {max(speeds):,.0f}",
                 f"{statistics.median(startups):.1f}",

@@ -216,6 +216,8 @@ class MADDPG(OffPolicyAgent):
 
     def feed_from(self, state: Tree, steps: Feed) -> tuple[Tree, Feed]:
         ones = tf.ones(steps["reward"].shape[:1])
+        for processor in self.processors:
+            steps = processor.process((), steps)[1]
         feed = {**steps, "discount": self.gamma * ones, "weight": ones}
         return self.observe(state, steps, None)[0], feed
 

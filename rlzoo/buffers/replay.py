@@ -35,6 +35,7 @@ class Replay(Buffer):
     n_step: int = setting(
         1, "Steps of reward before a target bootstraps.", at_least=1, at_most=1_000
     )
+    _: dataclasses.KW_ONLY
     stacked_frames: bool = setting(
         False, "Images are stacks of frames along their first axis, and each frame is stored once."
     )

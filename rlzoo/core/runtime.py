@@ -6,6 +6,7 @@ import errno
 import gc
 import logging
 import os
+import platform
 import sys
 import threading
 from collections.abc import Iterator
@@ -108,8 +109,9 @@ def is_quiet() -> bool:
 def import_tensorflow() -> None:
     """Imports it quietly and quickly."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # By itself it would use oneDNN only on processors with instructions for 8-bit integers.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # By itself it would use oneDNN only on those x86 processors with instructions for 8-bit integers.
+    if platform.machine() in ("x86_64", "AMD64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with settings_lock:
         if "persistent_cache" not in (flags := os.environ.get("TF_XLA_FLAGS", "")):
             os.environ["TF_XLA_FLAGS"] = (
