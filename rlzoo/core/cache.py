@@ -6,7 +6,7 @@ import hashlib
 import os
 import platform
 import re
-import tempfile
+import uuid
 from pathlib import Path
 
 import platformdirs
@@ -36,9 +36,12 @@ def put(value: bytes, *key: object) -> None:
     """Keeps a value, and drops those that have been unused for longest to make room."""
     with contextlib.suppress(OSError):
         path = _path(key)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(_checksum(path, value) + value)
-        os.replace(file.name, path)
+        partial = path.with_suffix(f".{uuid.uuid4().hex}")
+        try:
+            partial.write_bytes(_checksum(path, value) + value)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
         _shrink(path.parent)
 
 

@@ -109,7 +109,7 @@ def is_quiet() -> bool:
 def import_tensorflow() -> None:
     """Imports it quietly and quickly."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # By itself it would use oneDNN only on those x86 processors with instructions for 8-bit integers.
+    # By itself it uses oneDNN only on processors with instructions for 8-bit integers.
     if platform.machine() in ("x86_64", "AMD64"):
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with settings_lock:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import re
+import weakref
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ _FALSIFYING = {
     "NormalizeReward": "normalize_rewards",
     "ClipReward": "clip_rewards",
 }
+
+_taken = weakref.WeakSet[VectorEnv]()
 
 
 class Lanes:
@@ -98,6 +101,9 @@ class OneCopy(gymnasium.Env[Any, Any]):
     """
 
     def __init__(self, vector: VectorEnv, *, use_masks: bool) -> None:
+        if vector.unwrapped in _taken:
+            raise UsageError("train.env must make a new environment each time that it is called.")
+        _taken.add(vector.unwrapped)
         self.vector, self._lanes, self._index = vector, Lanes(vector), 0
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space

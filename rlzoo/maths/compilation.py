@@ -52,7 +52,7 @@ class Compiled:
         if self.engine == engines.EAGER:
             return tf.nest.flatten(self._python(*inputs))
         if not self._name:
-            function = functions.Function.of(self._concrete)
+            function = functions.Function.of(self._concrete, is_plain=self.engine == engines.PLAIN)
             function.register()
             with machine_code.first_call(function.name):
                 self._name = function.name

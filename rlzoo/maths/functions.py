@@ -37,7 +37,7 @@ class Function:
     definitions: dict[str, Any]
 
     @classmethod
-    def of(cls, concrete: Any) -> "Function":
+    def of(cls, concrete: Any, *, is_plain: bool = False) -> "Function":
         definitions: dict[str, Any] = {}
         names: dict[str, str] = {}
         # XLA reads it as it compiles.
@@ -46,7 +46,8 @@ class Function:
         def renamed(name: str) -> str:
             if name not in names:
                 definition = _anonymous(internals.function_definition(name))
-                _fix_order_of_sums(definition)
+                if is_plain:
+                    _fit_plain_graph(definition)
                 for called in _calls(definition):
                     called.name = renamed(called.name)
                 contents = precision + definition.SerializeToString(deterministic=True)
@@ -97,8 +98,11 @@ def _numbered(arguments: Any, kind: str) -> dict[str, str]:
     return names
 
 
-def _fix_order_of_sums(definition: Any) -> None:
-    """A plain graph's AddN starts from whichever term no other thread still holds."""
+def _fit_plain_graph(definition: Any) -> None:
+    # A function that it calls may have been traced for XLA.
+    for node in definition.node_def:
+        node.op = "IdentityN" if node.op == "XlaOptimizationBarrier" else node.op
+    # AddN starts from whichever term no other thread still holds.
     for node in [node for node in definition.node_def if node.op == "AddN"]:
         count, node.attr["N"].i = node.attr["N"].i, min(node.attr["N"].i, 2)
         for index in range(count - 2):

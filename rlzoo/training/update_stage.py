@@ -81,8 +81,8 @@ class Updating:
         self._logged = [f"train/{name}" for name in sorted(means)]
         leaves = zip(tf.nest.flatten(after[0]), tf.nest.flatten(before[0]), strict=True)
         changed = [new for new, old in leaves if new is not old and new.dtype.is_floating]
-        total = sum(tf.cast(0 * tf.reduce_sum(leaf), tf.float32) for leaf in changed)
-        return tf.stack([*tf.nest.flatten(means), tf.cast(total, tf.float32)])
+        is_sound = tf.reduce_all([True, *(tf.math.is_finite(tf.reduce_sum(x)) for x in changed)])
+        return tf.stack([*tf.nest.flatten(means), tf.where(is_sound, 0.0, math.nan)])
 
     def _draw_all(
         self, state: Tree, held: Tree, key: tf.Tensor, progress: tf.Tensor

@@ -10,7 +10,7 @@ import tensorflow as tf
 from algorithms.test_off_policy import UNIT, feed_for
 from dynamics.test_dynamics import LINE, noisy_steps
 from feature_toys import Exit, changed, dataset
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 from toys import KEY, counter, fitted, started, tensors
 
@@ -79,10 +79,9 @@ def test_dqn_learns_from_gail_alone_what_was_demonstrated():
     own |= {"network": MLP((32,), "relu"), "learning_rate": 0.02, "gradient_penalty": 0}
 
     def scored(strength):
-        signals = (GAIL(shown, strength=strength, **own),)
-        return score(
-            DQN(network=MLP(()), signals=signals, learning_rate=0.02, **QUICK), Quiz, 1_500
-        )
+        signals, rate = (GAIL(shown, strength=strength, **own),), {0: 0.03, 1: 0}
+        dqn = DQN(network=MLP(()), signals=signals, learning_rate=rate, epsilon=0.5, **QUICK)
+        return score(dqn, Quiz, 2_000)
 
     assert scored(1) == 1 and scored(0) < 0.7
 
@@ -98,14 +97,27 @@ def test_sac_learns_from_cloning_alone_what_was_demonstrated():
     assert scored(0.05) == 1 and scored(0) < 0.7
 
 
-def test_curiosity_leads_dqn_to_open_the_lock():
+class Television(gymnasium.Env):
+    """Action 0 shows noise. Action 1 shows nothing, and pays 0.01."""
+
+    observation_space, action_space = Box(-1, 1, (4,)), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(4), {}
+
+    def step(self, action):
+        return self.np_random.choice([-1, 1], 4) * (1 - action), 0.01 * action, False, True, {}
+
+
+def test_curiosity_draws_dqn_from_the_environments_reward_to_what_it_cannot_predict():
     def scored(strength):
         small = {"network": MLP((16,), "silu"), "head_network": MLP((16,), "silu")}
         signals = (Extrinsic(), Curiosity(strength=strength, encoding_size=16, **small))
-        dqn = DQN(network=MLP((32,), "relu"), signals=signals, gamma=0.9, **QUICK)
-        return score(dataclasses.replace(dqn, learning_rate=0.005), "rlzoo.tasks:Lock-v0", 8_000)
+        own = {"gamma": 0, "learning_rate": {0: 0.01, 1: 0}, "epsilon": 1}
+        return score(DQN(network=MLP(()), signals=signals, **own, **QUICK), Television, 1_000)
 
-    assert scored(0.2) == 1 and scored(0) == 0
+    assert scored(1) == 0 and scored(0) == pytest.approx(0.01)
 
 
 def test_replay_holds_clipped_rewards_and_the_log_the_environments_own():

@@ -202,7 +202,5 @@ def test_the_normalizer_is_saved_and_stands_still_in_use():
 
 
 def test_it_balances_the_compiled_pole_and_then_gymnasiums():
-    run = rlzoo.train(
-        "ppo_cartpole", env="rlzoo.compiled:CartPole", total_steps=40_000, eval_every=0
-    )
+    run = rlzoo.train("ppo_cartpole", env="rlzoo.compiled:CartPole", eval_every=0)
     assert rlzoo.evaluate(run, 5, env="CartPole-v1").mean_return > 400

@@ -168,6 +168,14 @@ def test_a_learner_heeds_the_masks_of_an_environments_infos():
             losses(**change)
 
 
+def test_maddpgs_learner_clips_rewards():
+    seen = np.zeros((4, 1))
+    own = {"observation": seen, "next_observation": seen, "action": seen, "terminated": np.ones(4)}
+    learner = Learner(MADDPG(clip_rewards=2, normalize=False), {"a": Spaces(UNIT, UNIT)})
+    losses = [learner.losses({"a": own | {"reward": np.full(4, x)}})["a"] for x in (1.0, 2.0, 9.0)]
+    assert losses[0]["critic_loss"] < losses[1]["critic_loss"] == losses[2]["critic_loss"]
+
+
 def test_a_learner_takes_hybrid_actions_and_clips_rewards():
     algorithm = IPPO(clip_rewards=2, normalize_values=False, **LINEAR)
     learner, seen = Learner(algorithm, {"a": Spaces(UNIT, HYBRID)}), np.zeros((4, 1))

@@ -1,9 +1,11 @@
+import dataclasses
+
 import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from toys import started, tensors
+from toys import Probe, counter, started, tensors
 
 from rlzoo import RunError
 from rlzoo.algorithms.dqn import DQN
@@ -14,6 +16,7 @@ from rlzoo.maths import engines, loops, machine_code, tracing, trees
 from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.functions import Function
+from rlzoo.maths.layout import materialized
 from rlzoo.maths.workload import workload
 from rlzoo.networks import GRU, MLP, SmallCNN
 from rlzoo.samplers import Rollouts
@@ -65,8 +68,26 @@ def test_a_plain_graph_adds_from_left_to_right(monkeypatch):
     # Only the last term is a temporary, which AddN would start from.
     call = Compiled(lambda a, b, c: tf.add_n([a, b, tf.sqrt(c)]), squares(1) * 3, compile=True)
     assert call([np.float32([[x]]) for x in (1e9, -1e9, 1)])[0].item() == 1
-    nodes = next(iter(Function.of(call._concrete).definitions.values())).node_def
+    nodes = next(iter(Function.of(call._concrete, is_plain=True).definitions.values())).node_def
     assert [node.attr["N"].i for node in nodes if node.op == "AddN"] == [2, 2]
+
+
+def test_a_plain_graph_calls_what_was_traced_for_xla():
+    traced = tf.function(materialized).get_concrete_function(*squares(512))
+    call = Compiled(lambda x: traced(x @ x), squares(512), compile=True)
+    assert call.engine == engines.PLAIN and call([np.ones((512, 512), np.float32)])[0][0, 0] == 512
+
+
+@dataclasses.dataclass(frozen=True)
+class Spoiler(Probe):
+    def optimize_policy(self, state, feed, key):
+        return {**state, "params": state["params"] / state["updates"]}, {}
+
+
+def test_a_plain_graph_stops_at_a_state_that_is_not_finite(monkeypatch):
+    monkeypatch.setattr(engines, "best_for", lambda graph: engines.PLAIN)
+    with pytest.raises(RunError, match=r"gave NaN or infinity at step 4, in state/params"):
+        started(Spoiler(), counter()).iterate()
 
 
 def test_a_process_that_is_short_of_mappings_refuses_to_compile(monkeypatch, tmp_path):

@@ -203,6 +203,21 @@ def test_large_convolutions_act_on_xla(encoder, backend):
     assert Actor(ppo, ppo.spaces, spec, 1, greedy=True, compile=True).backend == backend
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_next_observation_has_its_own_value_wherever_it_is_not_the_next_steps(compiled):
+    ppo = fitted(PPO(image_encoder=SmallCNN(4)), Discrete(2), image(20, 20, 1))
+    state, seen = ppo.init(KEY), np.random.default_rng(0).integers(256, size=(7, 2, 20, 20, 1))
+    after, ended = seen[1:6].copy(), np.zeros((5, 2), bool)
+    after[1, 0], after[3, 1], ended[1, 0] = *seen[6], True
+    steps = {"observation": np.uint8(seen[:5]), "next_observation": np.uint8(after)}
+    steps |= {"action": np.int32(ended), "terminated": ended & False, "truncated": ended}
+    steps = tf.nest.map_structure(tf.constant, steps)
+    around = tf.function(ppo.values_around, autograph=False) if compiled else ppo.values_around
+    expected, _ = around(state, steps | {"observation": steps["next_observation"]})
+    assert_allclose(around(state, steps)[1], expected, atol=1e-5)
+    assert len(np.unique(expected)) == 10
+
+
 def test_the_atari_preset_runs():
     small = [
         "Rollouts.num_envs = 1",

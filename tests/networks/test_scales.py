@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from toys import KEY
@@ -69,11 +69,14 @@ def test_auto_leaves_ordinary_features_to_the_bit_and_standardises_the_rest():
 
 
 @given(st.floats(-12, 12), st.floats(-4, 4), st.sampled_from([True, "auto"]))
+@example(1.0, np.log10(5), "auto")
 def test_two_values_stay_apart_and_moderate_at_any_scale(size, offset, normalize):
     spread = 10.0**size
     batch = [[spread * 10.0**offset - spread], [spread * 10.0**offset + spread]]
     low, high = standardized(Box(-np.inf, np.inf, (1,)), batch, normalize).numpy()[:, 0]
-    assert high - low > 1e-3 and max(abs(low), abs(high)) < 20
+    # 'auto' leaves a deviation of 10 about a mean of 5 deviations as it is.
+    most = 60 if normalize == "auto" else 1
+    assert high - low > 1e-3 and max(abs(low), abs(high)) < 1.01 * most
 
 
 class Huge(gymnasium.Env):

@@ -138,6 +138,7 @@ class WithMethod(Counter):
         ({"env": lambda: vector.NormalizeObservation(cart_poles())}, "normalize_observations"),
         ({"env": lambda: SyncVectorEnv([lambda: NormalizeReward(Counter())])}, "NormalizeReward"),
         ({"env": lambda: SyncVectorEnv([WithMethod])}, "a method action_masks"),
+        ({"env": functools.cache(cart_poles)}, "must make a new environment each time"),
         ({"env": cart_poles, "algorithm": Probe(sampler=Rollouts(workers=2))}, "Rollouts.workers"),
         ({"env": "envpool:CartPol-v1"}, "EnvPool has no environment.*CartPole-v1"),
         ({"env": "envpool:Pong-v5", "env_kwargs": {"reward_clip": True}}, "falsify scores"),

@@ -248,10 +248,12 @@ class ActorCritic(Algorithm):
 
 def _leads_elsewhere(steps: Feed) -> tf.Tensor:
     """For each time, whether any copy's next step is missing or starts from another place."""
-    pairs = zip(
-        *(tf.nest.flatten(steps[k]) for k in ("next_observation", "observation")), strict=True
-    )
-    flags = [(steps["terminated"] | steps["truncated"])[:-1], *(a[:-1] != b[1:] for a, b in pairs)]
+    after, before = (trees.with_paths(steps[key]) for key in ("next_observation", "observation"))
+    if after.keys() != before.keys():
+        # As in a team, whose next observations also tell who goes on.
+        return tf.ones(steps["reward"].shape[:1], tf.bool)
+    flags = [(steps["terminated"] | steps["truncated"])[:-1]]
+    flags += [x[:-1] != before[path][1:] for path, x in after.items()]
     by_time = [tf.reduce_any(x, list(range(1, x.shape.rank))) for x in flags]
     return tf.concat([tf.reduce_any(by_time, axis=0), [True]], axis=0)
 
