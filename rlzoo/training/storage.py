@@ -1,6 +1,7 @@
 """A buffer's place in a run, and the checks that it suits the machine and the algorithm."""
 
 import dataclasses
+import gc
 import inspect
 from collections.abc import Sequence
 
@@ -19,6 +20,8 @@ from rlzoo.maths.compilation import output_spec
 from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
 from rlzoo.runs.archives import Blocks
+
+_WORTH_COLLECTING = 100_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +82,9 @@ def _check_memory(buffer: Buffer, spec: FeedSpec) -> None:
     needed = trees.byte_size(output_spec(lambda: buffer.init(spec)))
     # A rollout exists as rows, as arrays and as tensors on its way into the buffer.
     needed += 3 * trees.byte_size(spec)
+    if needed > _WORTH_COLLECTING:
+        # An earlier run's buffers are held by its graphs, which refer to each other.
+        gc.collect()
     available = ram.available()
     if needed > available:
         steps = " x ".join(f"{n:,}" for n in spec["first" if "first" in spec else "reward"].shape)
