@@ -1,6 +1,6 @@
-"""Times this checkout against another on the cases in `speed/`, and prints a Markdown table.
+"""Times this checkout against another on cases in their `speed/`, and prints a Markdown table.
 
-    python benchmarks/turns.py OTHER_CHECKOUT [CASE ...]
+    python benchmarks/turns.py OTHER_CHECKOUT CASE [CASE ...]
 
 Both runs stay alive and take turns of a second or more, so that a shared machine's changes of pace
 reach both alike. The first two turns, which compile, do not count. Run nothing else meanwhile.
@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
@@ -26,7 +27,7 @@ def take_turns(case: Path) -> None:
     """Prints a turn's steps a second, and waits for a line before the next."""
     import rlzoo
 
-    (total,) = re.findall(r"total_steps = (\S+)", case.read_text()) or ["100_000"]
+    (total,) = re.findall(r"total_steps = (\S+)", case.read_text())
     since = [_WARM_UP_STEPS, time.perf_counter()]
 
     def pause(event: Any) -> None:
@@ -43,13 +44,14 @@ def take_turns(case: Path) -> None:
 
 
 def speeds(checkouts: list[Path], case: str, turns: int) -> list[list[float]]:
-    command = [sys.executable, "-P", __file__, "--play", str(HERE / "speed" / f"{case}.gin")]
-    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    def start(checkout: Path) -> Any:
+        gin = checkout.resolve() / "benchmarks" / "speed" / f"{case}.gin"
+        env = {**os.environ, "PYTHONPATH": str(checkout.resolve())}
+        command = [sys.executable, "-P", __file__, "--play", str(gin)]
+        return subprocess.Popen(command, env=env, stdin=PIPE, stdout=PIPE, text=True)
+
     with contextlib.ExitStack() as stack:
-        runs: list[Any] = [
-            stack.enter_context(subprocess.Popen(command, env=_importing(path), **pipes))
-            for path in checkouts
-        ]
+        runs = [stack.enter_context(start(checkout)) for checkout in checkouts]
         for run in runs:
             run.stdout.readline()
         found: list[list[float]] = [[] for _ in runs]
@@ -60,14 +62,10 @@ def speeds(checkouts: list[Path], case: str, turns: int) -> list[list[float]]:
     return [own[1:] for own in found]
 
 
-def _importing(checkout: Path) -> dict[str, str]:
-    return {**os.environ, "PYTHONPATH": str(checkout.resolve())}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path)
-    parser.add_argument("cases", nargs="*", default=sorted(x.stem for x in HERE.glob("speed/*")))
+    parser.add_argument("cases", nargs="+")
     parser.add_argument("--turns", type=int, default=7)
     options = parser.parse_args()
     print(

@@ -116,7 +116,8 @@ class Stepper:
         for time, noise_row in zip(range(steps), noise, strict=False):
             outputs = act([*observation, *carry, *noise_row])
             for index in self._float_actions:
-                if not math.isfinite(outputs[index].sum()):
+                # The quickest sum of a few numbers.
+                if not math.isfinite(np.vdot(outputs[index], outputs[index])):
                     refused |= not np.isfinite(outputs[index][at]).all()
             if refused:
                 rows.append((*observation, *observation, *outputs))
