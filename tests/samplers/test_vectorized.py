@@ -108,6 +108,11 @@ def test_ppo_learns_repeats_itself_and_says_that_a_resume_is_not_exact(env, capl
     assert scores[0] == scores[1] and scores[0].mean_return > 150
 
 
+def test_the_check_asks_a_vector_environment_to_repeat_itself_and_not_to_resume():
+    report = rlzoo.check_env(cart_poles)
+    assert report.passed and "A resume starts its copies' episodes anew" in str(report)
+
+
 def test_envpool_is_not_taken_for_gymnasium():
     trainer = started(Probe(sampler=Rollouts(3, 2)), "envpool:Pong-v5", compile=False)
     trainer.iterate()

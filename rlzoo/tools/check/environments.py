@@ -17,6 +17,7 @@ from rlzoo.core import runtime
 from rlzoo.environments import families, wrappers
 from rlzoo.environments.keyed import is_keyed_by_agent
 from rlzoo.environments.recipes import Recipe
+from rlzoo.environments.vectors import OneCopy
 from rlzoo.feed import Feed
 from rlzoo.maths import random, trees
 from rlzoo.samplers import MetaSampler, Rollouts
@@ -120,8 +121,9 @@ class _Checks:
 
     def replays(self) -> str:
         """Resumes in fresh copies, which lack whatever earlier episodes left in the used ones."""
-        used = self._play
-        resumed = self._started(used.snapshot())
+        is_vector = isinstance(getattr(self._world.example, "unwrapped", None), OneCopy)
+        used = self._started(None) if is_vector else self._play
+        resumed = self._started(None if is_vector else used.snapshot())
         while len(resumed.lengths) < 2 * _EPISODES and resumed.steps < _LEAST_STEPS:
             first, second = (tf.nest.flatten(play.collect()) for play in (used, resumed))
             if not all(map(np.array_equal, first, second)):
@@ -130,6 +132,8 @@ class _Checks:
                     "nor resume exactly. Draw from self.np_random and not from a generator "
                     "without a seed, read no clock, and keep nothing from one episode to the next."
                 )
+        if is_vector:
+            return "a seed and the actions fix a run. A resume starts its copies' episodes anew"
         return "a seed and the actions fix an episode, so runs resume exactly"
 
     def _algorithm(self) -> Algorithm:
