@@ -198,6 +198,15 @@ def _hidden_from_rlzoo(vector: VectorEnv, use_masks: bool) -> str:
             f"with a method action_masks, which cannot be read. Give masks as info['{_MASK}'], or "
             "give a single environment."
         )
+    if type(core).__module__ == "ale_py.vector_env":
+        # It keeps its settings in C++, and clips by default.
+        given = core.spec.kwargs if core.spec else {}
+        if given.get("reward_clipping", True) or given.get("episodic_life"):
+            return (
+                "of ALE's, which may clip rewards or end episodes at a lost life, and so falsify "
+                "scores. Make it by gymnasium.make_vec with reward_clipping=False and without "
+                "episodic_life, and set the algorithm's clip_rewards."
+            )
     if hasattr(core, "all_env_ids"):
         return "of EnvPool's, which takes no seed from a reset. Name it as 'envpool:Task-v0'."
     return ""

@@ -119,6 +119,14 @@ def test_envpool_is_not_taken_for_gymnasium():
     assert tensors(trainer, "buffer0")["observation"].shape == (2, 3, 4, 84, 84)
 
 
+def test_ales_own_vector_is_taken_only_with_its_true_rewards():
+    pongs = functools.partial(gymnasium.make_vec, "ale_py:ALE/Pong-v5", 1)
+    with pytest.raises(UsageError, match="make_vec with reward_clipping=False"):
+        started(Probe(), pongs, compile=False)
+    trainer = started(Probe(), pongs, env_kwargs={"reward_clipping": False}, compile=False)
+    assert trainer.iterate().step == 4
+
+
 def declaring(mode, real=AutoresetMode.SAME_STEP):
     class Declared(gymnasium.vector.VectorEnv):
         def __init__(self):
