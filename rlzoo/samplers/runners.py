@@ -84,6 +84,9 @@ class Actor:
         carry = initial_carries(policy, batch_size)
         self.initial_carry = [leaf.numpy() for leaf in tf.nest.flatten(carry)]
         self.noise: list[Any] = [] if greedy else tf.nest.flatten(policy.noise_spec())
+        action_leaves = tf.nest.flatten(spaces.action_spec)
+        self.action_count = len(action_leaves)
+        self.float_actions = [i for i, leaf in enumerate(action_leaves) if leaf.dtype.is_floating]
         observation_spec = trees.batched(spaces.observation_spec, batch_size)
         input_spec = [params_spec, observation_spec, trees.spec_of(carry)]
         if not greedy:

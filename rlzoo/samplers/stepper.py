@@ -80,9 +80,6 @@ class Stepper:
             action_unpacker(spaces.action),
             spaces.observation_spec,
         )
-        action_leaves = tf.nest.flatten(spaces.action_spec)
-        self._action_count = len(action_leaves)
-        self._float_actions = [i for i, leaf in enumerate(action_leaves) if leaf.dtype.is_floating]
         self._is_scaled = scales_rewards(world.example)
 
     def play(
@@ -101,7 +98,7 @@ class Stepper:
         actor, spaces, count = self.actor, self._world.spaces, len(self._envs)
         act, step, unpack, stack = actor.step, self._envs.step, self._unpack, self._reader.stack
         observation, carry, live = start.observation, start.carry, start.live
-        carry_slice = slice(self._action_count, self._action_count + len(carry))
+        carry_slice = slice(actor.action_count, actor.action_count + len(carry))
         agents, is_maskless = spaces.agents, self._world.masking is Masking.ABSENT
         is_any: Callable[..., object] = np.any if agents else any
         rewards = np.zeros((steps, count, *spaces.agent_shape))
@@ -115,7 +112,7 @@ class Stepper:
 
         for time, noise_row in zip(range(steps), noise, strict=False):
             outputs = act([*observation, *carry, *noise_row])
-            for index in self._float_actions:
+            for index in actor.float_actions:
                 # The quickest sum of a few numbers.
                 if not math.isfinite(np.vdot(outputs[index], outputs[index])):
                     refused |= not np.isfinite(outputs[index][at]).all()
@@ -159,7 +156,7 @@ class Stepper:
             "terminated": terminated[:taken],
             "truncated": truncated[:taken],
         }
-        actions, end = outputs[: self._action_count], Position(observation, carry, live)
+        actions, end = outputs[: actor.action_count], Position(observation, carry, live)
         return Steps(transitions, actions, scores[:taken], valid[:taken], end, refused)
 
     def noise(self, generator: np.random.Generator, steps: int) -> Iterable[Sequence[np.ndarray]]:

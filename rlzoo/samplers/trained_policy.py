@@ -36,9 +36,6 @@ class TrainedPolicy:
         self._actor = Actor(policy, spaces, spec, 1, greedy=not stochastic, compile=compile)
         self._reader = ObservationReader(spaces, watch_rounding=False)
         self._unpack = action_unpacker(spaces.action)
-        action_leaves = tf.nest.flatten(spaces.action_spec)
-        self._action_count = len(action_leaves)
-        self._float_actions = [i for i, leaf in enumerate(action_leaves) if leaf.dtype.is_floating]
         self.load(params)
         self.reset(seed=0)
 
@@ -60,8 +57,8 @@ class TrainedPolicy:
             raise BadObservation(f"The policy was given {fault[1]}.")
         noise = [kind.draw_array(self._generator, 1) for kind in self._actor.noise]
         outputs = self._actor.step([*leaves, *self._carry, *noise])
-        count = self._action_count
-        for index in self._float_actions:
+        count = self._actor.action_count
+        for index in self._actor.float_actions:
             if np.count_nonzero(np.isfinite(outputs[index])) < outputs[index].size:
                 raise Diverged(
                     f"The policy gave the action {outputs[:count]} for a finite observation."

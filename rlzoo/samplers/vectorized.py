@@ -77,10 +77,8 @@ class VectorCollector(Collector):
         self._copies.close()
 
     def _rollout(self, stepper: Stepper, carry: Tree, key: np.ndarray) -> Tree:
-        generator, infos = (
-            np.random.default_rng(key.view(np.uint32)),
-            InfoValues(self._world.log_info),
-        )
+        generator = np.random.default_rng(key.view(np.uint32))
+        infos = InfoValues(self._world.log_info)
         metrics: Metrics = {}
         while missing := self._backlog.missing():
             stepper.forget(carry, self._first)
@@ -95,11 +93,8 @@ class VectorCollector(Collector):
             )
             for name, values in self._tally.add(played.scores, done).items():
                 metrics.setdefault(name, []).extend(np.compress(is_real[done], values).tolist())
-            self._observation, carry, self._first = (
-                played.end.observation,
-                played.end.carry,
-                done[-1],
-            )
+            self._observation, carry = played.end.observation, played.end.carry
+            self._first = done[-1]
         self._steps_taken += self._steps * self._count
         return carry, self._backlog.take(), {k: x for k, x in metrics.items() if x} | infos.values
 
