@@ -11,14 +11,14 @@ import numpy as np
 from matplotlib import pyplot
 
 import rlzoo
-from rlzoo.samplers.trained_policy import TrainedPolicy
+from rlzoo.policies.loaded import LoadedPolicy
 from rlzoo.tasks import Navigation
 
 GOALS = [(0.4, 0.3), (-0.3, 0.4), (-0.4, -0.2), (0.2, -0.4)]
 TITLES = {0: "Before adaptation", 1: "After 1 step", 3: "After 3 steps"}
 
 
-def path(policy: TrainedPolicy, goal: tuple[float, float]) -> np.ndarray:
+def path(policy: LoadedPolicy, goal: tuple[float, float]) -> np.ndarray:
     env = Navigation()
     env.set_task(goal)
     positions, done = [env.reset()[0]], False

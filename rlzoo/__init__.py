@@ -28,12 +28,14 @@ if TYPE_CHECKING:
     from rlzoo.tools.api.policies import adapt, evaluate, load_policy
     from rlzoo.tools.api.record import record
     from rlzoo.tools.api.replan import replan
-    from rlzoo.tools.api.train import resume, train
+    from rlzoo.tools.api.train import reopen, resume, start, train
     from rlzoo.tools.benchmark.runner import benchmark
     from rlzoo.tools.check.algorithms import check_algorithm
     from rlzoo.tools.check.environments import check_env
     from rlzoo.tools.export.exporter import export
     from rlzoo.tools.report.report import report
+    from rlzoo.tools.tune.tuner import tune
+    from rlzoo.training.curriculum import Curriculum
 
 # TensorFlow reads this at its first operation, which any submodule may be asked to run.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
@@ -42,6 +44,7 @@ _HOMES = {
     "ActorCritic": "algorithms.base.actor_critic",
     "Algorithm": "algorithms.base.algorithm",
     "Cloning": "algorithms.base.cloning",
+    "Curriculum": "training.curriculum",
     "GradientStep": "algorithms.base.policy_steps",
     "Learner": "tools.api.learner",
     "OffPolicy": "algorithms.base.off_policy",
@@ -61,19 +64,23 @@ _HOMES = {
     "load_learner": "tools.api.learner",
     "load_policy": "tools.api.policies",
     "record": "tools.api.record",
+    "reopen": "tools.api.train",
     "replan": "tools.api.replan",
     "report": "tools.report.report",
     "resume": "tools.api.train",
     "setting": "core.component",
+    "start": "tools.api.train",
     "train": "tools.api.train",
     "trust": "configuration.signatures",
+    "tune": "tools.tune.tuner",
 }
-_WITHOUT_TENSORFLOW = {"benchmark", "report", "trust"}
+_WITHOUT_TENSORFLOW = {"benchmark", "report", "trust", "tune"}
 
 __all__ = [
     "ActorCritic",
     "Algorithm",
     "Cloning",
+    "Curriculum",
     "GradientStep",
     "Learner",
     "OffPolicy",
@@ -96,12 +103,15 @@ __all__ = [
     "load_policy",
     "record",
     "register",
+    "reopen",
     "replan",
     "report",
     "resume",
     "setting",
+    "start",
     "train",
     "trust",
+    "tune",
 ]
 
 

@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.propagate = False
     try:
         command = options.pop("command")
-        if command not in (_list, _trust, _benchmark, _report):
+        if command not in (_list, _trust, _benchmark, _tune, _report):
             runtime.import_tensorflow()
         return command(**options) or 0
     except (UsageError, RunError) as error:
@@ -71,7 +71,11 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         command.set_defaults(command=function)
         return command
 
-    env_help = "a Gymnasium id, module:Id-v0, or module:callable"
+    env_help = "a Gymnasium id, module:Id-v0, module:callable, or file.py:Name"
+    track: Any = {
+        "choices": ["mlflow", "wandb"],
+        "help": "an experiment tracker to send the run to",
+    }
     trust_help = "run the code that the folder names, though the run is not your own"
     flag = add("train", _train, "Train in a new run folder.").add_argument
     flag("--gin_file", action="append", help="a path or a preset; later ones beat earlier ones")
@@ -82,10 +86,12 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     flag("--total_steps", type=_count, help="environment steps to train for")
     flag("--run_dir", help="the folder to write (default: a new one under runs/)")
     flag("--checkpoint_seconds", type=float, help="time between checkpoints")
+    flag("--track", **track)
 
     flag = add("resume", _resume, "Go on exactly where a run stopped.").add_argument
     flag("run_dir")
     flag("--total_steps", type=_count, help="a new total, which stretches the schedules")
+    flag("--track", **track)
     flag("--trust", action="store_true", help=trust_help)
 
     flag = add("evaluate", _evaluate, "Score a run's policy.").add_argument
@@ -96,6 +102,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     flag("--checkpoint", choices=["last", "best"], default="last")
     flag("--stochastic", action="store_true", help="sample actions as in training")
     flag("--adaptation_steps", type=_count, help="of a meta-learner (default: as in training)")
+    flag("--log_info", action="append", metavar="KEY", help="of `info`, in place of the run's")
     flag("--video", help="a file to draw the episodes in, such as run.mp4 or run.gif")
     flag("--json", action="store_true", dest="as_json", help="print one JSON object")
     flag("--trust", action="store_true", help=trust_help)
@@ -127,12 +134,27 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
         "--output_dir", required=True, help="finished runs in it are kept, and broken ones resumed"
     )
     flag("--seeds", type=_count, help="how many, if not as many as the suite says")
-    flag = benchmark.add_mutually_exclusive_group().add_argument
-    flag("--jobs", type=_count, help="runs at a time on this machine (default: 1)")
-    flag("--ray_address", help="a Ray cluster to run on, such as host:6379")
+
+    tune = add("tune", _tune, "Search for hyperparameters, and write the best as best.gin.")
+    flag = tune.add_argument
+    flag("study", help="the path of its TOML file")
+    flag("--output_dir", required=True, help="a study that was stopped or killed goes on in it")
+    flag("--trials", type=_count, help="how many in all, if not as many as the study says")
+    for command in benchmark, tune:
+        flag = command.add_mutually_exclusive_group().add_argument
+        flag("--jobs", type=_count, help="runs at a time on this machine (default: 1)")
+        flag("--ray_address", help="a Ray cluster to run on, such as host:6379")
 
     flag = add("report", _report, "Write report.html into the first folder.").add_argument
-    flag("dirs", nargs="+", metavar="DIR", help="a suite's output, or any folder of runs")
+    flag("dirs", nargs="+", metavar="DIR", help="a suite's or a study's output, or any runs")
+    flag("--metric", help="a key of `info`, or a column of metrics.csv (default: the runs' own)")
+    flag("--minimize", action="store_const", const=True, help="a lower value of it is better")
+    pairs: Any = {"nargs": 2, "action": "append"}
+    flag(
+        "--label", **pairs, metavar=("NAME", "TEXT"), help="renames a method, a case or the metric"
+    )
+    flag("--title", **pairs, metavar=("TASK", "TEXT"), help="of a task's figures; '' leaves it out")
+    flag("--smoothing", type=_count, default=1, help="rows in a curve's moving mean (default: 1)")
 
     add("list", _list, "List the algorithms, presets and suites.")
     flag = add("describe", _describe, "Show the gin fields of an algorithm or a part.").add_argument
@@ -142,6 +164,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     flag = check.add_mutually_exclusive_group(required=True).add_argument
     flag("--algorithm", help="a name from `rlzoo list`, or module:Class")
     flag("--env", help=env_help)
+    check.add_argument("--gin_param", action="append", help="a binding that changes its settings")
     return parser, commands.choices
 
 
@@ -203,8 +226,14 @@ def _benchmark(**options: Any) -> int:
     return 0 if outcome.passed else 1
 
 
-def _report(dirs: list[str]) -> None:
-    print(rlzoo.report(*dirs))
+def _tune(**options: Any) -> int:
+    outcome = rlzoo.tune(**options)
+    print(outcome)
+    return 0 if outcome.passed else 1
+
+
+def _report(dirs: list[str], label: Any, title: Any, **options: Any) -> None:
+    print(rlzoo.report(*dirs, labels=dict(label or ()), titles=dict(title or ()), **options))
 
 
 def _list() -> None:
@@ -224,7 +253,8 @@ def _list() -> None:
         )
     print("\nPresets")
     for name, path in presets().items():
-        summary = path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
+        summary = path.read_text("utf-8-sig", "replace").partition("\n")[0]
+        summary = summary.lstrip("# ") if summary.startswith("#") else ""
         print(f"  {name:<24}{summary}")
     print("\nSuites")
     for name, summary in bundled_suites().items():
@@ -237,7 +267,10 @@ def _describe(name: str) -> None:
     print(describe(name))
 
 
-def _check(algorithm: str | None, env: str | None) -> int:
-    report = rlzoo.check_env(env) if env is not None else rlzoo.check_algorithm(algorithm or "")
+def _check(algorithm: str | None, env: str | None, gin_param: list[str] | None) -> int:
+    if env is not None:
+        report = rlzoo.check_env(env, gin_param)
+    else:
+        report = rlzoo.check_algorithm(algorithm or "", gin_param)
     print(report)
     return 0 if report.passed else 1

@@ -30,19 +30,22 @@ from rlzoo.dynamics.abstraction.model import AbstractModel
 from rlzoo.maths import random, trees
 from rlzoo.maths.compilation import output_spec
 from rlzoo.networks import GRU, LSTM, NatureCNN, ResNet, SmallCNN
+from rlzoo.policies.loaded import AdaptedPolicy, Batch, LoadedPolicy
 from rlzoo.runs.folder import FORMAT_VERSION, SCORE_FORMAT, RunFolder
 from rlzoo.samplers.evaluation import Evaluation, TeamEvaluation
 from rlzoo.samplers.meta.evaluation import MetaEvaluation
-from rlzoo.samplers.trained_policy import AdaptedPolicy, MaskedPolicy, TeamPolicy, TrainedPolicy
 from rlzoo.signals import RND, Curiosity, Signal
 from rlzoo.spaces.teams import Team
 from rlzoo.tools.api.critic import Critic, Estimate
+from rlzoo.tools.api.live import LiveRun
 from rlzoo.tools.benchmark import suite_file
 from rlzoo.tools.benchmark.outcome import Outcome
 from rlzoo.tools.benchmark.suites import bundled_suites
 from rlzoo.tools.check.report import Report
+from rlzoo.tools.tune.outcome import StudyOutcome
+from rlzoo.training.events import Environments, Event
 from rlzoo.training.experiment import Experiment
-from rlzoo.training.supervisor import Event, Result
+from rlzoo.training.supervisor import Result
 
 ROOT = Path(__file__).parent.parent
 PINNED = Path(__file__).with_suffix(".txt")
@@ -51,14 +54,24 @@ PAGE = (ROOT / "docs/api.md").read_text("utf-8")
 # What calls give back. Users meet these objects, and never import their classes.
 RESULTS = {
     "train()": (Result, "run_dir step finished metrics __fspath__"),
-    "a callback's event": (Event, "run_dir step metrics stop"),
-    "evaluate()": (Evaluation, "mean_return returns lengths cut_off"),
+    "a callback's event": (
+        Event,
+        "run_dir step metrics stop progress state envs policy log finish",
+    ),
+    "event.envs": (Environments, "get set call"),
+    "start()": (
+        LiveRun,
+        "run_dir step total_steps finished metrics history policy envs advance evaluate close",
+    ),
+    "tune()": (StudyOutcome, "best_gin best trials"),
+    "policy.batch": (Batch, "__call__ reset probabilities q_values value"),
+    "evaluate()": (Evaluation, "mean_return returns lengths cut_off info"),
     "evaluate(team)": (TeamEvaluation, "mean_return_by_agent"),
     "evaluate(meta-learner)": (MetaEvaluation, "mean_return_by_adaptation_step"),
     "evaluate(model-learning)": (AbstractionEvaluation, "purity states_used"),
-    "load_policy()": (TrainedPolicy, "reset __call__"),
-    "load_policy(masked)": (MaskedPolicy, "__call__"),
-    "load_policy(team)": (TeamPolicy, "__call__"),
+    "load_policy()": (LoadedPolicy, "reset __call__ batch probabilities q_values value"),
+    "load_policy(masked)": (LoadedPolicy, "__call__"),
+    "load_policy(team)": (LoadedPolicy, "__call__"),
     "adapt()": (AdaptedPolicy, "mean_return_by_adaptation_step"),
     "load_critic()": (Critic, "__call__"),
     "load_critic()()": (Estimate, "values bootstrap"),
@@ -187,7 +200,7 @@ def names():
     yield from (f"environment rlzoo.tasks:{name}" for name in tasks)
     yield from (f"preset {name}" for name in presets())
     yield from (f"suite {name}" for name in bundled_suites())
-    yield from (f"suite key {key}" for key in suite_file._CASE)
+    yield from (f"suite key {key}" for key in suite_file.CASE)
 
 
 def form(algorithm, spaces):

@@ -4,6 +4,7 @@ import dataclasses
 
 import tensorflow as tf
 
+from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.algorithms.base.cloning import CLONED, Cloning
 from rlzoo.buffers import Buffer, OnPolicy
@@ -27,6 +28,7 @@ class BC(Algorithm, Cloning):
     """Behavioural cloning: supervised learning of the actions in demonstrations."""
 
     action_spaces = ALL_SPACES
+    search_space = search_spaces.CLONING
     takes_masks = True
 
     # Without steps of its own, these three mean nothing.

@@ -15,6 +15,7 @@ from rlzoo.feed import Feed
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, ActionValues, Network, Values
+from rlzoo.networks.actions import flat
 from rlzoo.samplers import Rollouts, Sampler
 from rlzoo.schedule import Update
 from rlzoo.spaces import masks
@@ -57,8 +58,7 @@ class DQN(OffPolicyAgent):
         return self.epsilon
 
     def q(self, params: Tree, x: tf.Tensor) -> tf.Tensor:
-        """The value of every action, as [batch, actions]."""
-        q, counts = self.policy.outputs(params["policy"], x), masks.branches(self.spaces.action)
+        q, counts = super().q(params, x), masks.branches(self.spaces.action)
         if not self.value:
             return q
         # Choices are padded to the longest, and the mean is over the actions that exist.
@@ -73,22 +73,46 @@ class DQN(OffPolicyAgent):
         return self.track(state, 1.0), {}
 
     def learn(self, state: Tree, batch: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
-        def next_q(params: Tree) -> tf.Tensor:
-            return self.q(params, self.torso.next(params, batch, "policy"))
-
-        values = next_q(state["target"])
-        ranking = next_q(state["params"]) if self.double else values
-        best = self.policy.best(ranking, batch.get("next_allowed"))
-        targets = bootstrapped(batch, self.policy.value(values, best))
-
-        def loss(params: Tree) -> tuple[tf.Tensor, Feed]:
-            q = self.q(params, self.torso.now(params, batch, "policy"))
-            q = self.policy.value(q, batch["action"])
-            errors = tf.abs(q - targets)
-            huber = tf.where(errors < 1.0, 0.5 * tf.square(errors), errors - 0.5)
-            loss = tf.reduce_mean(batch["weight"] * huber)
-            return loss, {"loss": loss, "q": tf.reduce_mean(q), "td_error": errors}
-
-        limit = self.max_gradient_norm
-        state, outputs = self.descend(state, "policy", loss, batch, key, max_norm=limit)
+        targets, limit = (
+            self.td_targets(state["params"], state["target"], batch),
+            self.max_gradient_norm,
+        )
+        state, outputs = self.descend(
+            state,
+            "policy",
+            lambda params: self.loss(params, batch, targets),
+            batch,
+            key,
+            max_norm=limit,
+        )
         return state, {**outputs, "epsilon": anneal(self.epsilon, batch["progress"])}
+
+    def q_now(self, params: Tree, batch: Feed) -> tf.Tensor:
+        """As [batch, actions]. A forbidden action's is so low that no softmax gives it a chance."""
+        return self._masked(self.q(params, self.torso.now(params, batch, "policy")), batch, "")
+
+    def q_next(self, params: Tree, batch: Feed) -> tf.Tensor:
+        """The same of the next observations."""
+        return self._masked(
+            self.q(params, self.torso.next(params, batch, "policy")), batch, "next_"
+        )
+
+    def td_targets(self, online: Tree, target: Tree, batch: Feed) -> tf.Tensor:
+        """What the Q-values of a batch's actions are fitted to."""
+        values = self.q_next(target, batch)
+        best = self.policy.best(self.q_next(online, batch) if self.double else values, None)
+        return bootstrapped(batch, self.policy.value(values, best))
+
+    def loss(self, params: Tree, batch: Feed, targets: tf.Tensor) -> tuple[tf.Tensor, Feed]:
+        q = self.policy.value(self.q_now(params, batch), batch["action"])
+        errors = tf.abs(q - targets)
+        huber = tf.where(errors < 1.0, 0.5 * tf.square(errors), errors - 0.5)
+        loss = tf.reduce_mean(batch["weight"] * huber)
+        return loss, {"loss": loss, "q": tf.reduce_mean(q), "td_error": errors}
+
+    def _masked(self, q: tf.Tensor, batch: Feed, prefix: str) -> tf.Tensor:
+        if (allowed := batch.get(f"{prefix}allowed")) is None:
+            return q
+        # A final observation may allow nothing, and its values must still be of use.
+        allowed |= ~tf.reduce_any(allowed, axis=-1, keepdims=True)
+        return flat(self.spaces.action, self.policy.columns.distribution(q, allowed).logits)

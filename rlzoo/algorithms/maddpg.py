@@ -214,6 +214,12 @@ class MADDPG(OffPolicyAgent):
         values = self.value(state["params"]["value"], self.judged(state["params"], batch))
         return trees.swap_axes(values[0] / self.reward_scale(state))
 
+    def action_values(self, state: Tree, observation: Tree, carry: Tree, action: Tree) -> tf.Tensor:
+        actions = TeamActions(self.per_agent.team).encoded(action)
+        x = {**self.seen_by("value", state, observation, carry), "actions": actions}
+        values = tf.reduce_min(self.value(state["params"]["value"], x), axis=0)
+        return trees.swap_axes(values / self.reward_scale(state))
+
     def feed_from(self, state: Tree, steps: Feed) -> tuple[Tree, Feed]:
         ones = tf.ones(steps["reward"].shape[:1])
         for processor in self.processors:

@@ -278,6 +278,14 @@ class ModelLearning(DQN):
         features = self.features(observation, params["normalizer"])
         return self.posterior(params["policy"], self.features.embed(params["encoders"], features))
 
+    def action_values(self, state: Tree, observation: Tree, carry: Tree, action: Tree) -> tf.Tensor:
+        """The plan's, and not the teacher's."""
+        params, allowed = self.policy_params(state, tf.constant(1.0)), self.allowed(observation)
+        q = tf.matmul(self.assign(params, observation), params["policy"]["plan"])
+        if action is not None:
+            return choose(q, action)
+        return q if allowed is None else tf.where(allowed, q, float("-inf"))
+
     def evaluator(self, world: World, params: Tree, trial: Trial) -> Evaluator:
         episodes = super().evaluator(world, params, trial)
         env = self.sampler.scoring_env(dataclasses.replace(world, log_info=("true_state",)))
@@ -295,6 +303,9 @@ class _Planner(ActionValues):
         self, weights: Tree, x: tf.Tensor, allowed: Tree, noise: Tree, exploration: Tree
     ) -> tuple[Tree, Feed]:
         return super().act(weights, x, allowed, noise, self.epsilon)
+
+    def probabilities(self, weights: Tree, x: tf.Tensor, allowed: Tree, exploration: Tree) -> Tree:
+        return super().probabilities(weights, x, allowed, self.epsilon)
 
     def outputs(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
         return tf.matmul(self.posterior(weights, x), weights["plan"])

@@ -5,6 +5,7 @@ import math
 
 import tensorflow as tf
 
+from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.actor_critic import ActorCritic
 from rlzoo.core.component import setting
 from rlzoo.core.registry import register
@@ -20,6 +21,8 @@ from rlzoo.networks.settings import optimizer_setting
 @dataclasses.dataclass(frozen=True)
 class PPO(ActorCritic):
     """Proximal Policy Optimization: several epochs of clipped policy gradient on each rollout."""
+
+    search_space = search_spaces.PPO
 
     learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
     optimizer: Optimizer = optimizer_setting(Adam(epsilon=1e-5))
@@ -67,6 +70,10 @@ class PPO(ActorCritic):
     def clip(self, gradient: Tree, max_norm: float) -> Tree:
         return gradients.clip(gradient, max_norm)
 
+    def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor, clip_range: Tree) -> tf.Tensor:
+        """What the policy climbs, for each sample."""
+        return estimators.clipped(ratio, advantages, clip_range)
+
     def loss(self, params: Tree, batch: Feed, progress: tf.Tensor) -> tuple[tf.Tensor, Feed]:
         """Equation 9 of the paper, as a loss. An axis of agents after the samples' is kept."""
         policy, values, batch = self.evaluate(params, batch)
@@ -83,7 +90,7 @@ class PPO(ActorCritic):
             value_errors = tf.maximum(value_errors, tf.square(clipped - batch["target"]))
 
         terms = {
-            "policy_loss": -estimators.clipped(ratio, advantages, clip_range),
+            "policy_loss": -self.surrogate(ratio, advantages, clip_range),
             "value_loss": tf.reduce_mean(value_errors, axis=-1),
             "entropy": policy.entropy(),
             "kl": ratio - 1.0 - log_ratio,

@@ -112,6 +112,13 @@ class SVG(OffPolicy):
     def value(self, weights: Tree, features: tf.Tensor) -> tf.Tensor:
         return self.value_network.apply(weights, features)[..., 0]
 
+    def state_values(
+        self, state: Tree, observation: Tree, carry: Tree, reward_scale: tf.Tensor
+    ) -> tf.Tensor:
+        return self.value(
+            state["params"]["value"], self.seen_by("value", state, observation, carry)
+        )
+
     def init(self, key: tf.Tensor) -> Tree:
         (policy_key, value_key, model_key), size = random.split(key, 3), self.features.size
         heads = {

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.policy_steps import PolicyStep, TrustRegion
 from rlzoo.algorithms.vpg import VPG
 from rlzoo.core.component import setting
@@ -13,6 +14,8 @@ from rlzoo.samplers import Rollouts, Sampler
 @dataclasses.dataclass(frozen=True)
 class TRPO(VPG):
     """Trust Region Policy Optimization: VPG whose step is natural, and bounded in KL divergence."""
+
+    search_space = search_spaces.TRPO
 
     sampler: Sampler = setting(Rollouts(), "Collects experience.")
     policy_step: PolicyStep = setting(TrustRegion(damping=0.1), "Moves the policy.")

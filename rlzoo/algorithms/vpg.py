@@ -4,6 +4,7 @@ import dataclasses
 
 import tensorflow as tf
 
+from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.actor_critic import ActorCritic
 from rlzoo.algorithms.base.policy_steps import GradientStep, PolicyStep, Surrogate
 from rlzoo.core.component import setting
@@ -23,6 +24,8 @@ _POLICY, _VALUE = ("encoders", "memory/policy", "policy"), ("memory/value", "val
 @dataclasses.dataclass(frozen=True)
 class VPG(ActorCritic):
     """Vanilla policy gradient: one step of the policy on each rollout, then a fit of values."""
+
+    search_space = search_spaces.VPG
 
     sampler: Sampler = setting(Rollouts(steps=64), "Collects experience.")
     policy_step: PolicyStep = setting(GradientStep({0.0: 3e-3, 1.0: 0.0}), "Moves the policy.")

@@ -26,7 +26,7 @@ from rlzoo.configuration.statements import (
 from rlzoo.core import gin_state, registry
 from rlzoo.core.component import Component, is_built_in
 from rlzoo.core.errors import UsageError
-from rlzoo.core.imports import import_module, is_local
+from rlzoo.core.imports import import_module, is_file, is_local
 from rlzoo.dynamics import known
 from rlzoo.environments import atari
 from rlzoo.training.experiment import Experiment
@@ -106,6 +106,8 @@ def _is_allowed_env(source: str) -> bool:
     module, _, name = source.rpartition(":")
     if not module:
         return True
+    if is_file(module):
+        return False
     if module == "envpool":
         return not is_local(module)
     if not _is_installed_module(module):

@@ -17,6 +17,7 @@ import gin
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.configuration import names
 from rlzoo.configuration.delegation import Delegation, gin_path, parameters_of, refuse_namesake
+from rlzoo.configuration.fingerprints import recall
 from rlzoo.configuration.ledger import Ledger, Located, Path, aliases_of, item_path
 from rlzoo.configuration.statements import (
     CALLED_LATER,
@@ -26,12 +27,14 @@ from rlzoo.configuration.statements import (
     Macro,
     Reference,
     Statements,
+    leaves,
     mentions,
 )
 from rlzoo.core import gin_state, registry
 from rlzoo.core.component import Component, SettingError, default_of, is_built_in
 from rlzoo.core.errors import UsageError, nearest
-from rlzoo.core.imports import import_module
+from rlzoo.core.generators import seeded_globals
+from rlzoo.core.imports import import_module, import_source, is_file
 
 MAX_VALUES = 200_000
 MAX_DEPTH = 50
@@ -94,11 +97,16 @@ class Builder:
         bindings = (b for b in self._needed_bindings() if b not in self._ledger.used)
         return any(b in self.delegated and self._gin.why_unused(b) for b in bindings)
 
-    def refuse_unused(self) -> None:
-        """Raises for a binding that had no effect. Call it once the environments are made."""
+    def refuse_unused(self, *, but_gins: bool = False) -> None:
+        """Raises for a binding that had no effect. Call it once the environments are made.
+
+        `but_gins` spares those of gin configurables, which may be called only in tracing.
+        """
         for problem in self._ambiguities:
             raise UsageError(problem)
         for binding in self._needed_bindings():
+            if but_gins and binding in self.delegated:
+                continue
             if binding not in self.passed:
                 refuse_namesake(binding)
             explainer = self._gin if binding in self.delegated else self._ledger
@@ -197,6 +205,10 @@ class Builder:
         """`module:callable` takes the bindings that `@module.callable` would."""
         module, _, short = name.rpartition(":")
         # Importing it is also what makes the module's gin configurables known.
+        if is_file(module):
+            # So that the run finds it from any folder, and never another of that name.
+            with seeded_globals(0):
+                return f"{import_source(module).__file__}:{short}"
         is_callable = module and callable(getattr(import_module(module), short, None))
         if is_callable and any(b.field and b.name == short for b in self.statements.bindings):
             reference = Reference("", f"{module}.{short}", False)
@@ -213,6 +225,8 @@ class Builder:
             )
         self._depth += 1
         try:
+            if isinstance(node, Macro) and node.name == UNSAVED:
+                return _unsaved(node, place.binding)
             if isinstance(node, Macro):
                 return self._value(self._macro(node.name, place.binding), path, default, place)
             if isinstance(node, Reference):
@@ -233,12 +247,6 @@ class Builder:
             self._depth -= 1
 
     def _macro(self, name: str, binding: Binding) -> Any:
-        if name == UNSAVED:
-            return names.Missing(
-                f"{binding} was a Python object that a gin file cannot hold, such as a lambda. "
-                "Pass it again from Python: rlzoo.resume and rlzoo.evaluate take the fields of "
-                "train, as in env=..., env_kwargs=..., wrappers=... or algorithm=..."
-            )
         if definition := self._ledger.macro(name):
             return definition.value
         match gin_state.constants(name):
@@ -322,6 +330,19 @@ class Builder:
                     f"{binding.where}: @{name} may mean {either}. Write which."
                 )
         return next((f"{module}.{name}" for module in holders), name)
+
+
+def _unsaved(node: Macro, binding: Binding) -> Any:
+    lost = [x for x in leaves(binding.value) if isinstance(x, Macro) and x.name == UNSAVED]
+    for macro, fingerprint in zip(lost, binding.fingerprints, strict=False):
+        if macro is node and (found := recall(fingerprint)) is not None:
+            return found
+    return names.Missing(
+        f"{binding} was a Python object that a gin file cannot hold, such as a lambda, and this "
+        "process does not have it as it was. Pass it again from Python: rlzoo.resume and "
+        "rlzoo.evaluate take the fields of train, as in env=..., env_kwargs=..., wrappers=... or "
+        "algorithm=..."
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,6 +16,10 @@ FILE = "setting_changes.json"
 # The fields of `train` that leave the score of a given policy as it is.
 _BESIDE_SCORES = (
     "initial_weights",
+    "initial_checkpoint",
+    "stop_at",
+    "curriculum",
+    "track",
     "total_steps",
     "eval_every",
     "log_every",

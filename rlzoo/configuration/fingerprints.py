@@ -9,7 +9,29 @@ import sys
 import types
 from typing import Any
 
+import gymnasium
+
 from rlzoo.core.imports import is_script
+
+_OF_USE = ("_np_random", "contains")
+# What this process's script or notebook has given to a run, by its fingerprint.
+_given: dict[str, Any] = {}
+
+
+def remember(value: Any) -> str:
+    """The fingerprint, by which `recall` finds a class or a function of the script's again."""
+    text = fingerprint(value)
+    code = getattr(value, "func", value)
+    if isinstance(code, type | types.FunctionType) and is_script(code.__module__):
+        _given[text] = value
+    return text
+
+
+def recall(text: str) -> Any:
+    """None unless there is one whose code and data are still the same."""
+    named = getattr(sys.modules["__main__"], text.partition(" ")[0], None)
+    known = (x for x in (_given.get(text), named) if callable(x))
+    return next((value for value in known if fingerprint(value) == text), None)
 
 
 def fingerprint(value: Any) -> str:
@@ -42,6 +64,9 @@ class _Describer(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, types.ModuleType):
             return [value.__name__]
+        if isinstance(value, gymnasium.Space):
+            # Being used gives one a generator, and a quicker `contains`.
+            return [type(value), {k: x for k, x in vars(value).items() if k not in _OF_USE}]
         if isinstance(value, set | frozenset):
             return sorted(map(self._described, value))
         if isinstance(value, types.CodeType):

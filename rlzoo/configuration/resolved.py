@@ -14,7 +14,7 @@ import numpy as np
 from rlzoo.configuration import literals, names
 from rlzoo.configuration.builder import Builder
 from rlzoo.configuration.delegation import gin_path
-from rlzoo.configuration.fingerprints import fingerprint
+from rlzoo.configuration.fingerprints import recall, remember
 from rlzoo.configuration.ledger import Path, aliases_of, item_path
 from rlzoo.configuration.statements import (
     CALLED_FIRST,
@@ -24,6 +24,7 @@ from rlzoo.configuration.statements import (
     UNSAVED,
     Binding,
     Reference,
+    Statements,
 )
 from rlzoo.core import gin_state, registry
 from rlzoo.core.component import Component, is_built_in
@@ -96,10 +97,15 @@ def resolved_text(component: Component, builder: Builder) -> str:
     return Resolved(component, builder).text()
 
 
-def warn_of_unsaved(text: str) -> None:
-    for target, _, value in (line.partition(" = ") for line in text.splitlines()):
-        if f"%{UNSAVED}" in value and target != "train.callbacks" and NOT_CALLED not in value:
-            _log.warning(f"{target} cannot be saved. Give it again to resume or evaluate.")
+def warn_of_unsaved(statements: Statements) -> None:
+    for binding in statements.bindings:
+        is_needed = str(binding) != "train.callbacks" and NOT_CALLED not in binding.notes
+        if binding.is_unsaved and is_needed:
+            is_here = all(recall(text) is not None for text in binding.fingerprints or [""])
+            where = " from another script or notebook" if is_here else ""
+            (_log.info if is_here else _log.warning)(
+                f"{binding} cannot be saved. Give it again to resume or evaluate{where}."
+            )
 
 
 def value_text(value: Any, builder: Builder | None = None) -> str:
@@ -245,7 +251,7 @@ class _Writer:
         unsaved, self._unsaved = self._unsaved, outer
         # A callback changes no result, and often holds all that it has seen.
         is_callback = path[0].startswith("callbacks") if path else False
-        return f"{field} = {text}", [] if is_callback else list(map(fingerprint, unsaved))
+        return f"{field} = {text}", [] if is_callback else list(map(remember, unsaved))
 
     def _lost(self, value: Any) -> str:
         self._unsaved.append(value)

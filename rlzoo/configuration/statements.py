@@ -76,8 +76,13 @@ class Binding:
     @property
     def setting(self) -> str:
         """Its value as text that tells apart even values that could not be saved."""
-        fingerprints = (note for note in self.notes if re.fullmatch(r"\w* ?[0-9a-f]{10}", note))
-        return " ".join([shown(self.value), *(fingerprints if self.is_unsaved else ())])
+        return " ".join([shown(self.value), *self.fingerprints])
+
+    @property
+    def fingerprints(self) -> list[str]:
+        """Of the values in it that could not be saved, in order."""
+        notes = self.notes if self.is_unsaved else []
+        return [note for note in notes if re.fullmatch(r"\w* ?[0-9a-f]{10}", note)]
 
     @property
     def is_unsaved(self) -> bool:

@@ -120,7 +120,8 @@ class _Claim:
 
 
 _claims: list[_Claim] = []
-_lock = threading.Lock()
+# A run that was never closed may be collected, and so enter, at any point.
+_lock = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -145,6 +146,42 @@ def isolated() -> Iterator[None]:
                 for table, contents in zip(_TABLES, saved[0], strict=True):
                     table.clear()
                     table.update(contents)
+
+
+class Kept:
+    """`isolated` for a run that is left and entered again. Each time, gin is as it was left."""
+
+    def __init__(self) -> None:
+        self._tables: list[dict[Any, Any]] = []
+        self._bound: dict[Key, str] = {}
+        self._is_entered = False
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        if self._is_entered:
+            yield
+            return
+        with isolated():
+            if self._tables:
+                self._take_up()
+            self._is_entered = True
+            try:
+                yield
+            finally:
+                self._is_entered = False
+                self._tables, self._bound = [dict(table) for table in _TABLES], _own().bound
+
+    def _take_up(self) -> None:
+        with _lock:
+            for table, contents in zip(_TABLES, self._tables, strict=True):
+                if not _of_other_threads():
+                    table.clear()
+                    table.update(contents)
+                elif table is not config._CONFIG:
+                    table.update(contents | table)
+        for key, text in self._bound.items():
+            bind(key, self._tables[0][key[:2]][key[2]], text)
+        complete()
 
 
 def bind(key: Key, value: Any, text: str) -> None:

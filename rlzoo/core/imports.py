@@ -1,13 +1,16 @@
 """Importing the modules that users name, from the current folder too."""
 
+import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
 import os
 import sys
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from rlzoo.core.errors import UsageError
+from rlzoo.core.errors import UsageError, nearest
 
 _EXTRAS = {
     "box2d": "box2d",
@@ -25,7 +28,12 @@ _EXTRAS = {
     "onnx": "onnx",
     "tf2onnx": "onnx",
     "ray": "ray",
+    "optuna": "tune",
+    "mlflow": "mlflow",
+    "wandb": "wandb",
 }
+# How the names begin of modules that were imported by their paths.
+_FROM_FILE = "rlzoo_file_"
 
 
 def import_module(name: str) -> ModuleType:
@@ -50,10 +58,37 @@ def import_module(name: str) -> ModuleType:
         ) from error
 
 
+def import_source(name: str) -> ModuleType:
+    """A module by its name, or by the path of its file. That can import what lies beside it."""
+    if not is_file(name):
+        return import_module(name)
+    path = Path(name).expanduser().absolute()
+    own = _FROM_FILE + hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
+    if own in sys.modules:
+        return sys.modules[own]
+    if not path.is_file():
+        hint = nearest(path.name, (other.name for other in path.parent.glob("*.py")))
+        raise UsageError(f"There is no file {path}.{hint}")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    spec: Any = importlib.util.spec_from_file_location(own, path)
+    sys.modules[own] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[own]
+        raise
+    return module
+
+
+def is_file(module: str) -> bool:
+    return module.endswith(".py")
+
+
 def is_script(module: str) -> bool:
     """Whether no other process can import it by this name, as with `__main__` or `<run_path>`."""
     is_name = all(part.isidentifier() for part in module.split("."))
-    return not is_name or module in ("__main__", "__mp_main__")
+    return not is_name or module.startswith(_FROM_FILE) or module in ("__main__", "__mp_main__")
 
 
 def is_local(name: str) -> bool:

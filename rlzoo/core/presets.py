@@ -1,10 +1,11 @@
-"""The gin files that ship with rlzoo."""
+"""The gin files that ship with rlzoo and its plugins."""
 
 from importlib import resources
 from pathlib import Path
 
+from rlzoo.core.bundles import bundled
+
 
 def presets() -> dict[str, Path]:
     """Each preset's path, by its name."""
-    folder = Path(str(resources.files("rlzoo_presets")))
-    return {path.stem: path for path in sorted(folder.glob("*.gin"))}
+    return bundled(Path(str(resources.files("rlzoo_presets"))), "rlzoo.presets", ".gin")

@@ -149,6 +149,15 @@ def cores() -> int:
     return min(max(int(given), 1), allowed) if given.isdecimal() else allowed
 
 
+def settle_threads() -> None:
+    """Makes them a run's default. Call it before TensorFlow's first operation fixes them."""
+    import tensorflow as tf
+
+    if not tf.config.threading.get_intra_op_parallelism_threads():
+        with logging_to(logging.NullHandler(), __name__, logging.ERROR):
+            use_threads(1)
+
+
 def use_threads(count: int) -> None:
     """Fixes the threads within one operation, which can change the order of sums."""
     import tensorflow as tf

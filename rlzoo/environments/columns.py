@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rlzoo.core.errors import UsageError
+from rlzoo.spaces.words import Words, encode
 
 _WATCHED_ROWS = 1_000
 # A feature that moves by less is taken for a constant with a simulator's rounding in it.
@@ -22,7 +23,7 @@ class Column:
 
     def __init__(self, space: Any, path: str, dtype: Any, watch_rounding: bool = False) -> None:
         self._space, self._path, self._dtype = space, path, np.dtype(dtype)
-        self._shape = space.shape
+        self._shape, self._is_words = space.shape, isinstance(space, Words)
         self._is_whole = space.dtype.kind != "f"
         # The values of a Box that is read as float32 must still fit the Box's own type.
         self._own = space.dtype if isinstance(space, Box) else self._dtype
@@ -32,6 +33,8 @@ class Column:
 
     def read(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
         """A copy, as [len(values), *shape]."""
+        if self._is_words:
+            values = [encode(x) if isinstance(x, str) else x for x in values]
         try:
             array = np.array(values)
         except (ValueError, TypeError):

@@ -14,6 +14,7 @@ from rlzoo.environments.seeds import SeededEnv
 from rlzoo.environments.team_reports import reporting
 from rlzoo.maths.random import make_key
 from rlzoo.spaces import Spaces
+from rlzoo.spaces.words import with_words
 
 
 def make_env(
@@ -33,7 +34,7 @@ def spaces_of(env: Env | CompiledEnv) -> Spaces:
     env = env.env if isinstance(env, SeededEnv) else env
     if isinstance(env, JointEnv | TeamWrapper | CompiledTeam):
         return env.team
-    return Spaces(env.observation_space, env.action_space)
+    return Spaces(with_words(env.observation_space), env.action_space)
 
 
 def construction_seed(*labels: int) -> int:

@@ -12,15 +12,15 @@ from gymnasium.vector import VectorEnv
 
 from rlzoo.core.errors import UsageError, nearest
 from rlzoo.core.generators import seeded_globals
-from rlzoo.core.imports import import_module, install_hint
-from rlzoo.environments import atari
+from rlzoo.core.imports import import_source, install_hint
+from rlzoo.environments import atari, packages, team_forms
 from rlzoo.environments.habits import StandardEnv, accept_seeds, with_sorted_keys
 from rlzoo.environments.keyed import KeyedEnv, is_keyed_by_agent
 from rlzoo.environments.legacy import LegacyEnv, make_legacy
 from rlzoo.environments.pools import Pool
 from rlzoo.environments.team_reports import reporting
 from rlzoo.environments.vectors import OneCopy
-from rlzoo.environments.wrappers import mend
+from rlzoo.environments.wrappers import layers, mend
 
 Env = gymnasium.Env[Any, Any]
 
@@ -29,10 +29,12 @@ Env = gymnasium.Env[Any, Any]
 class Recipe:
     """The source is a Gymnasium id, `module:Id-v0`, `module:callable`, `envpool:Id` or a callable.
 
+    A module may be given as the path of its file.
+
     Attributes:
         seed: Fixes what the constructor and the wrappers' draw from the global generators.
-        multi_agent: Whether two Dict spaces with the same keys stand for agents, or for the parts
-            of one agent's observation and action.
+        multi_agent: Whether two Dicts with the same keys, or two Tuples of one length, stand for
+            agents, or for the parts of one agent's observation and action.
         use_masks: Whether an `action_masks` method is called.
         use_state: Whether a team's `state` method is.
         sort_action_keys: Whether one agent's Dict action is shown with its keys sorted.
@@ -86,7 +88,12 @@ class Recipe:
             ) from error
         if _is_compiled(env):
             return env
-        if self.multi_agent and not is_pettingzoo(env) and is_keyed_by_agent(env):
+        if self.multi_agent and not is_pettingzoo(env) and team_forms.is_tuples(env):
+            env = team_forms.TupleTeam(env)
+        is_team = self.multi_agent or any(
+            isinstance(x, team_forms.SpacesByAgent) for x in layers(env)
+        )
+        if is_team and not is_pettingzoo(env) and is_keyed_by_agent(env):
             env = KeyedEnv(env)
         if is_pettingzoo(env):
             return reporting(env, use_masks=self.use_masks, use_state=self.use_state)
@@ -118,7 +125,7 @@ def _find(source: str) -> Callable[..., Any]:
     module_name, _, name = source.rpartition(":")
     if module_name == "envpool":
         return functools.partial(Pool, name)
-    module = import_module(module_name) if module_name else None
+    module = import_source(module_name) if module_name else None
     if callable(getattr(module, name, None)):
         return getattr(module, name)
     gym = sys.modules.get("gym")
@@ -126,12 +133,23 @@ def _find(source: str) -> Callable[..., Any]:
         old, new = gym.envs.registry[name], gymnasium.registry.get(name)
         if module is gym or new is None or (_is_stock(new) and not _is_stock(old)):
             return functools.partial(make_legacy, old)
-    registered = list(gymnasium.registry)
-    if name in registered or any(known.rpartition("-v")[0] == name for known in registered):
+    if not _is_registered(name):
+        packages.register_for(name)
+    if _is_registered(name):
         return lambda **kwargs: _make_registered(name, kwargs)
     callables = [key for key, value in vars(module).items() if callable(value)] if module else []
-    hint = nearest(name, registered + callables)
+    hint = nearest(name, [*gymnasium.registry, *callables])
+    if name.endswith(".py"):
+        hint = f" Add the name of its class or function: '{source}:Name'."
+    elif not module:
+        hint += f" If a package registers it, write 'package:{name}'."
     raise UsageError(f"There is no environment named '{source}'.{hint}")
+
+
+def _is_registered(name: str) -> bool:
+    return name in gymnasium.registry or any(
+        x.rpartition("-v")[0] == name for x in gymnasium.registry
+    )
 
 
 def _copied(value: Any) -> Any:
@@ -164,6 +182,9 @@ def _adapt(env: Any, name: str) -> Any:
             raise UsageError(f"{name} must list every agent that can appear in possible_agents.")
         accept_seeds(env)
         return env
+    if team_forms.has_spaces_by_agent(env):
+        accept_seeds(env)
+        return team_forms.SpacesByAgent(env)
     lacks = [
         a for a in ("observation_space", "action_space", "reset", "step") if not hasattr(env, a)
     ]

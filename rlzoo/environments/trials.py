@@ -13,6 +13,7 @@ from rlzoo.environments.action_masks import holds_mask
 from rlzoo.environments.factory import checked_reset, spaces_of
 from rlzoo.environments.habits import StandardEnv
 from rlzoo.environments.keyed import is_keyed_by_agent
+from rlzoo.environments.team_forms import is_per_agent, is_tuples
 from rlzoo.maths import random, trees
 from rlzoo.spaces import masks
 
@@ -33,13 +34,13 @@ def require_observed_spec(env: CompiledEnv) -> None:
 
 
 def shows_agents(env: Any) -> bool:
-    """Whether what was made as one agent with two like Dicts treats their keys as agents.
+    """Whether what was made as one agent with two like Dicts or Tuples has agents for parts.
 
     Agents that always act together, and share their reward and their end, can be read as one.
     """
-    if not (isinstance(env, StandardEnv) and is_keyed_by_agent(env)):
+    if not (isinstance(env, StandardEnv) and (is_keyed_by_agent(env) or is_tuples(env))):
         return False
-    spaces: Any = env.observation_space
+    spaces: Any = {} if is_tuples(env) else env.observation_space
     observation, info = checked_reset(env, 0)
     if isinstance(observation, Mapping) and set(observation) < set(spaces.keys()):
         return True
@@ -52,4 +53,5 @@ def shows_agents(env: Any) -> bool:
         return False
     actions = copy.deepcopy(env.action_space)
     actions.seed(0)
-    return any(isinstance(part, Mapping) and part for part in env.env.step(actions.sample())[1:4])
+    outcome = env.env.step(actions.sample())[1:4]
+    return any((isinstance(part, Mapping) and part) or is_per_agent(part) for part in outcome)

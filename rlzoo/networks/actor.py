@@ -22,12 +22,14 @@ class Actor:
         head: From those to actions.
         allowed: From observations to their action mask, or None.
         exploration: The head's epsilon or deviation, if it takes one.
+        remembers_all: Whether greedy acting moves the critic's memory on too, as exploring does.
     """
 
     torso: Torso
     head: Any
     allowed: Callable[[Tree], Tree] = lambda observation: None
     exploration: Annealed | None = None
+    remembers_all: bool = False
 
     def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
         params = trees.subset(state["params"], ("encoders", "memory", "policy"))
@@ -46,8 +48,8 @@ class Actor:
         self, params: Tree, observation: Tree, carry: Tree, noise: Tree
     ) -> tuple[Tree, Tree, Feed]:
         torso, features = self.torso, self.torso.features(observation, params["normalizer"])
-        # Only training reads the other heads' memory, and it does not act greedily.
-        heads = list(torso.cells) if torso.cells and noise is not None else ["policy"]
+        is_all = self.remembers_all or noise is not None
+        heads = list(torso.cells) if torso.cells and is_all else ["policy"]
         x, next_carry = torso.step(params, features, carry, heads)
         action, extras = self.head.act(
             params["policy"],
@@ -59,6 +61,17 @@ class Actor:
         if torso.has_carry:
             extras["carry"] = carry
         return action, torso.after(next_carry, features, action), extras
+
+    def probabilities(self, params: Tree, observation: Tree, carry: Tree) -> Tree:
+        features = self.torso.features(observation, params["normalizer"])
+        x, _ = self.torso.step(params, features, carry, ["policy"])
+        allowed, exploration = self.allowed(observation), params.get("exploration")
+        return self.head.probabilities(params["policy"], x["policy"], allowed, exploration)
+
+    def see(self, state: Tree, observation: Tree, carry: Tree, head: str) -> Tree:
+        """What a head gets for a batch of raw observations."""
+        features = self.perceive(state, {"observation": observation})["features"]
+        return self.torso.step(state["params"], features, carry, [head])[0][head]
 
     def perceive(self, state: Tree, steps: Feed) -> Feed:
         """Steps with `features` and any mask, `allowed`, in place of their observations.

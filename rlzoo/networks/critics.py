@@ -78,6 +78,15 @@ class Critics:
             chances = chances[..., None, :]
         return tf.reduce_sum(outputs * chances, axis=-1)
 
+    def estimate(self, weights: Tree, features: tf.Tensor, action: Tree | None) -> tf.Tensor:
+        """The lowest critic's mean, of some actions or, for a Discrete space, of all."""
+        if action is None:
+            outputs = self.outputs(weights, features)
+            values = tf.reshape(outputs, [*outputs.shape[:-1], self.atoms or 1, -1])
+            return tf.reduce_min(tf.reduce_mean(values, axis=-2), axis=0)
+        values = self(weights, features, action)
+        return tf.reduce_min(tf.reduce_mean(values, axis=-1) if self.atoms else values, axis=0)
+
     def outputs(self, weights: Tree, inputs: tf.Tensor) -> tf.Tensor:
         """For a Discrete space, the value of every action, as [critics, batch, actions]."""
         return tf.stack([self.network.apply(critic, inputs) for critic in weights])

@@ -7,6 +7,7 @@ import abc
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from gymnasium.spaces import Box, Space
 
 from rlzoo.feed import Feed
 from rlzoo.maths.distributions import (
+    IMPOSSIBLE,
     LOG_STD_RANGE,
     Categorical,
     Distribution,
@@ -64,6 +66,10 @@ class Head(abc.ABC):
     ) -> tuple[Tree, Feed]:
         """Actions, which are greedy if `noise` is None, and extras to store with them."""
         return self(weights, x, allowed).sample(noise), {}
+
+    def probabilities(self, weights: Tree, x: tf.Tensor, allowed: Mask, exploration: Tree) -> Tree:
+        """With which exploring takes each value of each choice. A Box has ()."""
+        return _by_choice(self(weights, x, allowed), lambda part: tf.nn.softmax(part.logits))
 
     def imitation_error(self, weights: Tree, x: tf.Tensor, allowed: Mask, action: Tree) -> Tree:
         """What cloning minimises, for each sample."""
@@ -215,6 +221,15 @@ class ActionValues(Head):
             scores = tf.where(noise[..., :1] < exploration, noise[..., 1:], scores)
         return self.best(scores, allowed), {}
 
+    def probabilities(self, weights: Tree, x: tf.Tensor, allowed: Mask, exploration: Tree) -> Tree:
+        def of_choice(part: Categorical) -> tf.Tensor:
+            exists = tf.cast(part.logits > IMPOSSIBLE, tf.float32)
+            best = tf.one_hot(part.sample(None), exists.shape[-1])
+            uniform = exists / tf.reduce_sum(exists, axis=-1, keepdims=True)
+            return (1.0 - exploration) * best + exploration * uniform
+
+        return _by_choice(self(weights, x, allowed), of_choice)
+
     def imitation_error(self, weights: Tree, x: tf.Tensor, allowed: Mask, action: Tree) -> Tree:
         def error(part: Categorical, shown: tf.Tensor) -> tf.Tensor:
             others = tf.one_hot(shown, part.logits.shape[-1], 0.0, _MARGIN)
@@ -243,6 +258,11 @@ class Uniform:
             return Gaussian(2.0 * draw - 1.0, draw)
 
         return ActionColumns(self.space).distribution(noise, allowed, of_box).sample(None), {}
+
+
+def _by_choice(distribution: Any, function: Callable[[Categorical], tf.Tensor]) -> Tree:
+    parts = distribution.parts if isinstance(distribution, Independent) else distribution
+    return tf.nest.map_structure(lambda x: function(x) if isinstance(x, Categorical) else (), parts)
 
 
 def _parts(distribution: Any) -> list[Any]:

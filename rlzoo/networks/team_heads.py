@@ -60,6 +60,13 @@ class TeamPolicy:
         actions, extras = zip(*(head.act(*own, exploration) for head, *own in parts), strict=True)
         return joint_action(trees.swap_axes(actions)), _joined(extras)
 
+    def probabilities(self, weights: Tree, x: Tree, allowed: Tree, exploration: Tree) -> Tree:
+        """For each group, as [batch, agents, ...]."""
+        parts = zip(
+            self.heads, weights, self._inputs(x), self.masks(allowed, swap=True), strict=True
+        )
+        return trees.swap_axes([head.probabilities(*own, exploration) for head, *own in parts])
+
     def outputs(self, weights: Tree, x: Tree) -> list[tf.Tensor]:
         """The networks' own, for each group as [batch, agents, columns]."""
         parts = zip(self.heads, weights, self._inputs(x), strict=True)

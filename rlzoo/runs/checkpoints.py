@@ -16,7 +16,10 @@ _log = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    """Each has a `policy` branch, which is all that acting needs. The last have `training` too."""
+    """Each has a `policy` branch, which is all that acting needs, and a `training` branch.
+
+    The best one's holds only the tensors that have been learnt, and those of format 1 lack it.
+    """
 
     def __init__(self, folder: Path, algorithm: object = None) -> None:
         """To read weights, give the run's algorithm: an older format may have another layout."""
@@ -34,19 +37,21 @@ class Checkpoints:
         )
         self._tidy()
 
-    def save_best(self, policy: Any, score: float) -> None:
+    def save_best(self, policy: Any, score: float, tensors: Any = None) -> None:
         """The score lies with it, since it may be newer than the checkpoint that is resumed."""
-        self._write(self.best, {"policy": {**policy, "score": score}})
+        self._write(
+            self.best,
+            {"policy": {**policy, "score": score}, "training": {"tensors": tensors or {}}},
+        )
+
+    def best_tensors(self) -> Any:
+        """None if it holds a policy alone."""
+        with contextlib.suppress(archives.Damaged):
+            return archives.read(self.best, "training")["tensors"] or None
+        return None
 
     def load_policy(self, which: str) -> Any:
-        if which not in ("last", "best"):
-            raise UsageError(f"The checkpoint must be 'last' or 'best', not {which!r}.")
-        if which == "best" and not self.best.exists():
-            raise UsageError(
-                f"{self._folder.parent} has no best checkpoint: it was never evaluated."
-            )
-        paths = [self.best] if which == "best" else self.paths()
-        return self._upgraded(self._first_whole(paths, "policy"))["policy"]
+        return self._upgraded(self._first_whole(self._chosen(which), "policy"))["policy"]
 
     def peek_policy(self) -> Any:
         """The last policy, or None, with no word of damage."""
@@ -62,9 +67,15 @@ class Checkpoints:
                 return checkpoint
         return None
 
-    def load_weights(self) -> migrations.Checkpoint:
+    def load_weights(self, which: str = "last") -> migrations.Checkpoint:
         """The newest that is whole but for its buffers, which are checked only if they are read."""
-        return self._upgraded(self._first_whole(self.paths(), "training"))
+        paths = self._chosen(which)
+        if which == "best" and self.best_tensors() is None:
+            raise UsageError(
+                f"{self.best} holds only a policy, as those of rlzoo 0.1.0 do, or is damaged. Use "
+                "the last checkpoint."
+            )
+        return self._upgraded(self._first_whole(paths, "training"))
 
     def load_training(self) -> Any:
         """The newest whole state, or failing that the newest that has damage only in buffers.
@@ -93,6 +104,16 @@ class Checkpoints:
         self._tidy()
         _log.info(f"Resuming from {path.name}.")
         return self._upgraded(checkpoint)["training"]
+
+    def _chosen(self, which: str) -> list[Path]:
+        if which not in ("last", "best"):
+            raise UsageError(f"The checkpoint must be 'last' or 'best', not {which!r}.")
+        if which == "best" and not self.best.exists():
+            raise UsageError(
+                f"{self._folder.parent} has no best checkpoint: it was never evaluated, or no "
+                "evaluation had its train.metric."
+            )
+        return [self.best] if which == "best" else self.paths()
 
     def _write(self, path: Path, tree: dict[str, Any]) -> None:
         with writing(self._folder):

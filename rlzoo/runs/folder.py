@@ -17,6 +17,7 @@ from rlzoo.runs.migrations import FORMAT_VERSION as FORMAT_VERSION
 # A suite adds a score to a run's folder, or a note of its failure beside it.
 SCORE_FORMAT = 1
 FAILURE_SUFFIX = ".failed.txt"
+_CHANGERS = "environments_changed_by"
 
 
 class RunFolder:
@@ -91,6 +92,18 @@ class RunFolder:
             noted = [*noted, {"step": step, "changes": changes}]
             replace_text(self.manifest, _json({**manifest, "resumed_with": noted}))
         return changes
+
+    def changers(self) -> list[str]:
+        """The names of the user's code that has changed the environments of training."""
+        manifest = read_json(self.manifest)
+        names = manifest.get(_CHANGERS) if isinstance(manifest, dict) else None
+        return list(map(str, names)) if isinstance(names, list) else []
+
+    def note_changer(self, name: str) -> None:
+        if name not in (known := self.changers()):
+            replace_text(
+                self.manifest, _json({**read_json(self.manifest), _CHANGERS: [*known, name]})
+            )
 
     def read_summary(self) -> dict[str, Any] | None:
         """None unless the run is finished. A damaged summary is written again by resuming."""

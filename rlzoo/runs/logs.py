@@ -4,7 +4,7 @@ import contextlib
 import csv
 import io
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,13 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rlzoo.core.files import read_if_present, replace_text, writing
+from rlzoo.core.metrics import INFO, SUCCESS
 from rlzoo.runs.folder import RunFolder
 
 Row = dict[str, float]
+
+# Each column of successes, with the one that has a value for every episode.
+_SUCCESSES = {INFO + SUCCESS: "episode/length", f"eval/{INFO}{SUCCESS}": "eval/length"}
 
 
 class Table:
@@ -26,24 +30,41 @@ class Table:
     def __init__(self, path: Path, rows: Iterable[Row]) -> None:
         self.rows = list(rows)
         self._path = path
-        self._columns = dict.fromkeys(["step", *(name for row in self.rows for name in row)])
+        self.columns = dict.fromkeys(["step", *(name for row in self.rows for name in row)])
         self._rewrite()
 
     def add(self, row: Row) -> None:
         self.rows.append(row)
-        if row.keys() - self._columns.keys():
-            self._columns |= dict.fromkeys(row)
+        self._write_last(replaced=0)
+
+    def amend(self, cells: Row) -> None:
+        """Adds to the last row."""
+        replaced = len(self._line())
+        self.rows[-1] |= cells
+        self._write_last(replaced)
+
+    def _line(self) -> bytes:
+        csv.DictWriter(text := io.StringIO(), self.columns, lineterminator="\n").writerow(
+            self.rows[-1]
+        )
+        return text.getvalue().encode()
+
+    def _write_last(self, replaced: int) -> None:
+        if self.rows[-1].keys() - self.columns.keys():
+            self.columns |= dict.fromkeys(self.rows[-1])
             self._rewrite()
             return
-        with writing(self._path), self._path.open("a", encoding="utf-8", newline="") as file:
-            csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
+        with writing(self._path), self._path.open("ab") as file:
+            if replaced:
+                file.truncate(file.tell() - replaced)
+            file.write(self._line())
 
     def _rewrite(self) -> None:
         header, text = io.StringIO(), io.StringIO()
         # The writer quotes only the line breaks that it uses itself, and a name may hold either.
-        csv.writer(header, lineterminator="\r\n").writerow(self._columns)
+        csv.writer(header, lineterminator="\r\n").writerow(self.columns)
         text.write(header.getvalue().removesuffix("\r\n") + "\n")
-        csv.DictWriter(text, self._columns, lineterminator="\n").writerows(self.rows)
+        csv.DictWriter(text, self.columns, lineterminator="\n").writerows(self.rows)
         replace_text(self._path, text.getvalue())
 
 
@@ -62,6 +83,7 @@ class Logs:
         earlier = self._timing.rows[-1]["seconds"] if self._timing.rows else 0.0
         self._origin = time.monotonic() - earlier
         self._last = step, earlier
+        self._paused_at: float | None = self._origin + earlier
         self._events = folder.path / f"events.out.tfevents.{time.time_ns()}.rlzoo"
         self._plotted = -1
         for row in self.metrics.rows:
@@ -73,7 +95,16 @@ class Logs:
     @property
     def seconds(self) -> float:
         """Time spent in the training loop, over all resumes."""
-        return time.monotonic() - self._origin
+        return (self._paused_at or time.monotonic()) - self._origin
+
+    @contextlib.contextmanager
+    def timed(self) -> Iterator[None]:
+        """The time between two such blocks does not count."""
+        self._origin, self._paused_at = time.monotonic() - self.seconds, None
+        try:
+            yield
+        finally:
+            self._paused_at = time.monotonic()
 
     def add(self, metrics: Mapping[str, list[float]]) -> None:
         for name, values in metrics.items():
@@ -82,6 +113,10 @@ class Logs:
             total[1] += len(values)
 
     def write_row(self, step: int) -> Row:
+        for name, episodes in _SUCCESSES.items():
+            # Some environments tell only of success, so an episode that tells nothing has failed.
+            if episodes in self._sums and (name in self._sums or name in self.metrics.columns):
+                self._sums[name] = [self._sums.get(name, [0.0])[0], self._sums[episodes][1]]
         means = {name: total / count for name, (total, count) in sorted(self._sums.items())}
         self._sums = {}
         self.metrics.add({"step": step, **means})
@@ -89,11 +124,13 @@ class Logs:
         self._last = step, seconds
         self._timing.add({"step": step, "seconds": round(seconds, 4)})
         speed = (step - last_step) / max(seconds - last_seconds, 1e-9)
-        scalars = {**means, "time/steps_per_second": speed}
-        values = [Summary.Value(tag=_tag(name), simple_value=x) for name, x in scalars.items()]
         self._plotted = self._place(step)
-        self._write_events(Event(step=self._plotted, summary=Summary(value=values)))
+        self._plot({**means, "time/steps_per_second": speed})
         return dict(self.metrics.rows[-1])
+
+    def amend_row(self, cells: Row) -> None:
+        self.metrics.amend(cells)
+        self._plot(cells)
 
     def write_pictures(self, step: int, pictures: Mapping[str, np.ndarray]) -> None:
         for name, picture in pictures.items():
@@ -107,6 +144,10 @@ class Logs:
 
     def snapshot(self) -> dict[str, Any]:
         return {"sums": self._sums, "rows": self.metrics.rows}
+
+    def _plot(self, scalars: Row) -> None:
+        values = [Summary.Value(tag=_tag(name), simple_value=x) for name, x in scalars.items()]
+        self._write_events(Event(step=self._plotted, summary=Summary(value=values)))
 
     def _place(self, step: int) -> int:
         """Where TensorBoard shows the next row. Those of a phase without steps come one apart."""

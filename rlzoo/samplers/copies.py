@@ -6,7 +6,7 @@ actions are kept, and restoring plays them again.
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ import numpy as np
 from rlzoo.core import interrupts
 from rlzoo.environments import parallel
 from rlzoo.environments.observations import ObservationReader
+from rlzoo.environments.orders import Order
 from rlzoo.environments.worker import read_statistics, write_statistics
 from rlzoo.environments.wrappers import RewardStatistics
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.action_log import ActionLog
 from rlzoo.samplers.draws import DrawWatch
 from rlzoo.samplers.episodes import EpisodeTally, Purpose, episode_seed
+from rlzoo.samplers.journal import Journal
 from rlzoo.samplers.restore import replay
 from rlzoo.samplers.sampler import Metrics, World
 from rlzoo.samplers.vector import VectorEnv
@@ -34,7 +36,7 @@ _log = logging.getLogger(__name__)
 class Copies:
     """Environments, with the latest observation and the history of each one's episode.
 
-    Only `start` and `record` change the snapshot, so a rollout that fails leaves it whole.
+    Only `start`, `record` and `order` change the snapshot, so a rollout that fails leaves it whole.
     """
 
     def __init__(self, world: World, envs: VectorEnv) -> None:
@@ -48,12 +50,15 @@ class Copies:
         # The number of each copy's episode, and its wrappers' statistics as that began.
         self._episodes = [-1] * count
         self._statistics: list[list[np.ndarray]] = [[] for _ in range(count)]
+        # Its time is how many steps each copy has taken.
+        self._journal, self._time = Journal(envs.deliver, count), 0
         self._has_statistics = bool(RewardStatistics(world.example))
         self._keep_beginnings()
 
     def start(self, snapshot: Tree | None) -> None:
         self._open()
         if snapshot is None:
+            self._journal.catch_up()
             with self.stepping():
                 self.observation = self.reader.stack([*self._begin(range(self._count))])
         else:
@@ -63,6 +68,9 @@ class Copies:
     def stepping(self) -> contextlib.AbstractContextManager[None]:
         """For a block of many steps."""
         return self._draws.stepping()
+
+    def order(self, order: Order) -> list[Any]:
+        return self._journal.give(order, self._time)
 
     def begin_episodes(self, indices: Sequence[int], observation: list[np.ndarray]) -> None:
         """Resets some environments, and writes their first observations into their rows."""
@@ -78,6 +86,8 @@ class Copies:
         if not self._draws.has_missed_draws():
             return False
         _log.info("The environment has begun to draw from np.random or random, so it is rewound.")
+        if self._journal:
+            self._reopen()
         self._restore(self.snapshot(), "the run differs from one with workers")
         self._keep_beginnings()
         return True
@@ -95,6 +105,7 @@ class Copies:
     ) -> Metrics:
         """Takes where a rollout ended and its [time, env] arrays, and gives its whole episodes."""
         self._draws.count(len(done))
+        self._time += len(done)
         metrics = self.tally.add(rewards, done, alive)
         self._actions.add(actions, self.tally.lengths)
         self.observation = observation
@@ -104,6 +115,8 @@ class Copies:
     def snapshot(self) -> Tree:
         return {
             **self._beginnings,
+            **self._journal.snapshot(),
+            "time": self._time,
             "actions": self._actions.snapshot(),
             "observation": [leaf.copy() for leaf in self.observation],
             "tally": self.tally.snapshot(),
@@ -112,6 +125,12 @@ class Copies:
     def _open(self) -> None:
         self._envs.open()
         self._draws = DrawWatch(self._envs.envs)
+        self._journal.begin()
+
+    def _reopen(self) -> None:
+        with contextlib.suppress(Exception):
+            self._envs.close()
+        self._open()
 
     def _keep_beginnings(self) -> None:
         self._beginnings = {"episodes": [*self._episodes], "statistics": [*self._statistics]}
@@ -139,6 +158,8 @@ class Copies:
         self.observation = [np.array(leaf) for leaf in snapshot["observation"]]
         self._actions.restore(snapshot["actions"])
         self.tally.restore(snapshot["tally"])
+        self._journal.restore(snapshot)
+        self._time = snapshot.get("time", 0)
         self._write_statistics()
         cause = "their seed and actions do not fix their course, or their episode is too long"
         try:
@@ -149,10 +170,9 @@ class Copies:
             # One that has gone another way may refuse an action, or crash. Its state is anyone's
             # guess then. A fault that has nothing to do with the replay will come again.
             restored, cause = set(), f"replaying their actions raised {error!r}"
-            with contextlib.suppress(Exception):
-                self._envs.close()
-            self._open()
+            self._reopen()
             self._write_statistics()
+        self._journal.catch_up()
         lost = [index for index in range(self._count) if index not in restored]
         with self.stepping():
             self.begin_episodes(lost, self.observation)
@@ -168,9 +188,19 @@ class Copies:
     def _replay(self, actions: Sequence[Sequence[np.ndarray]]) -> set[int]:
         """Plays the episodes again, and gives the copies that arrived where they had been."""
         whole = [i for i, length in enumerate(self.tally.lengths) if actions[i] or not length]
+        # Each order comes at the place in the episode at which it came.
+        times = (self._time - self.tally.lengths - 1).tolist()
+
+        def step(indices: Sequence[int], due: Mapping[int, Any]) -> list[Any]:
+            for index in indices:
+                times[index] += 1
+            self._journal.catch_up(times)
+            return self._envs.step(indices, due)
+
         with self.stepping():
+            self._journal.catch_up(times)
             first = dict(zip(whole, self._reset(whole), strict=True))
-            ends = replay(self._world, self._envs.step, first, actions)
+            ends = replay(self._world, step, first, actions)
         return {index for index, end in ends.items() if self._was_at(index, *end)}
 
     def _was_at(self, index: int, observation: Any, returns: np.ndarray) -> bool:

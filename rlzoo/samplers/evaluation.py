@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from rlzoo.core.errors import RunError, UsageError
+from rlzoo.core.metrics import INFO
 from rlzoo.environments.factory import Env, first_observation
 from rlzoo.environments.seeds import stepping
 from rlzoo.environments.wrappers import play_whole_games, raw_reward
 from rlzoo.maths.trees import Tree
+from rlzoo.samplers.infos import InfoValues, over_episodes
 from rlzoo.samplers.trained_policy import BadObservation, TrainedPolicy
 from rlzoo.spaces import Agent
 
@@ -43,23 +45,30 @@ class Trial:
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """The outcome of some episodes. `cut_off` of them were ended by `train.eval_max_steps`."""
+    """The outcome of some episodes. `cut_off` of them were ended by `train.eval_max_steps`.
+
+    `info` has the mean over them of each key of `train.log_info`, and of any `is_success`.
+    """
 
     mean_return: float
     returns: list[float]
     lengths: list[float]
     cut_off: int
+    info: dict[str, float] = dataclasses.field(default_factory=dict, kw_only=True)
 
     def metrics(self) -> dict[str, list[float]]:
         cut_off = {"eval/cut_off": [float(self.cut_off)]} if self.cut_off else {}
-        return {"eval/return": self.returns, "eval/length": self.lengths, **cut_off}
+        # As many as there are episodes, so that each weighs the same as in the other columns.
+        told = {key: x for key, x in self.info.items() if not math.isnan(x)}
+        own = {f"eval/{INFO}{key}": [x] * len(self.lengths) for key, x in told.items()}
+        return {"eval/return": self.returns, "eval/length": self.lengths, **cut_off, **own}
 
     def summary(self, unit: str = "episodes") -> str:
         returns = self.returns
         return (
             f"Mean return {self.mean_return:,.2f} over {len(returns)} {unit} (deviation "
             f"{statistics.pstdev(returns):,.2f}, from {min(returns):,.2f} to {max(returns):,.2f})"
-        )
+        ) + "".join(f"\nMean {key} {value:,.4g}" for key, value in self.info.items())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,13 +106,17 @@ class Evaluator(abc.ABC):
 
 
 class EpisodeEvaluator(Evaluator):
-    def __init__(self, policy: TrainedPolicy, env: Env, trial: Trial) -> None:
-        self._policy, self._env, self._trial = policy, env, trial
+    def __init__(
+        self, policy: TrainedPolicy, env: Env, trial: Trial, log_info: Sequence[str]
+    ) -> None:
+        self._policy, self._env, self._trial, self._keys = policy, env, trial, log_info
 
     def run(self, params: Tree, interrupts: Sized = ()) -> Evaluation:
         self._policy.load(params)
         trial = self._trial
-        return run_episodes(self._policy, self._env, trial.seeds, trial.max_steps, interrupts)
+        return run_episodes(
+            self._policy, self._env, trial.seeds, trial.max_steps, interrupts, self._keys
+        )
 
     def close(self) -> None:
         self._env.close()
@@ -115,28 +128,40 @@ def run_episodes(
     seeds: Iterable[int],
     max_steps: int,
     interrupts: Sized = (),
+    log_info: Sequence[str] = (),
 ) -> Evaluation:
     play_whole_games(env)
     lengths: list[float] = []
+    told = []
     spaces, totals, took_part, cut_off = policy.spaces, [], [], 0
     for episode, seed in enumerate(seeds):
+        infos = InfoValues(log_info, spaces.agents)
         with stepping(env):
-            total, acted, length, done = _play(policy, env, episode, seed, max_steps, interrupts)
+            played = _play(policy, env, episode, seed, max_steps, interrupts, infos)
+        total, acted, length, done = played
+        told.append(infos.by_copy()[0])
         totals.append(total)
         took_part.append(acted)
         lengths.append(length)
         cut_off += not done
     returns = np.mean(totals, axis=1, where=np.array(took_part))
     outcome = float(returns.mean()), returns.tolist(), lengths, cut_off
+    info = over_episodes(told, log_info)
     if not spaces.agents:
-        return Evaluation(*outcome)
+        return Evaluation(*outcome, info=info)
     columns = zip(spaces.agents, np.transpose(totals), np.transpose(took_part), strict=True)
     by_agent = {agent: float(own[there].mean()) for agent, own, there in columns if there.any()}
-    return TeamEvaluation(*outcome, by_agent)
+    return TeamEvaluation(*outcome, by_agent, info=info)
 
 
 def _play(
-    policy: TrainedPolicy, env: Env, episode: int, seed: int, max_steps: int, interrupts: Sized
+    policy: TrainedPolicy,
+    env: Env,
+    episode: int,
+    seed: int,
+    max_steps: int,
+    interrupts: Sized,
+    infos: InfoValues,
 ) -> tuple[np.ndarray, np.ndarray, int, bool]:
     """Each agent's return and whether it took part, the length, and whether the episode ended."""
     spaces = policy.spaces
@@ -158,6 +183,8 @@ def _play(
         observation, reward, terminated, truncated, info = env.step(action)
         reward, length = raw_reward(reward, info), length + 1
         total += reward
+        if infos.keys:
+            infos.add([info])
         if is_team:
             took_part |= total != 0
             done, is_finite = np.logical_or(terminated, truncated).all(), np.isfinite(total).all()
@@ -167,4 +194,5 @@ def _play(
             raise RunError(
                 f"Evaluation episode {episode}, at step {length}, gave {reward} as its reward."
             )
+    infos.end(info)
     return np.ravel(total), np.ravel(took_part), length, bool(done)

@@ -1,11 +1,14 @@
 """Rollouts in Python environments."""
 
+from typing import Any
+
 import numpy as np
 
+from rlzoo.environments.orders import Order
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.copies import Copies
 from rlzoo.samplers.episodes import episode_ends
-from rlzoo.samplers.results import InfoValues
+from rlzoo.samplers.infos import InfoValues
 from rlzoo.samplers.runners import Policy, initial_carries
 from rlzoo.samplers.sampler import Collector, Metrics, Roller, World, rollout_spec
 from rlzoo.samplers.stepper import Position, Stepper
@@ -43,13 +46,17 @@ class PythonCollector(Collector):
         self._copies.start(snapshot)
         self._steps_taken = snapshot["steps_taken"] if snapshot else 0
 
+    def order(self, order: Order) -> list[Any]:
+        return self._copies.order(order)
+
     def close(self) -> None:
         self._envs.close()
 
     def _rollout(self, stepper: Stepper, carry: Tree, key: np.ndarray, refuses_turns: bool) -> Tree:
         copies, steps, count = self._copies, self._steps, len(self._envs)
         noise = stepper.noise(np.random.default_rng(key.view(np.uint32)), steps)
-        first, infos = copies.tally.lengths == 0, InfoValues(self._world.log_info)
+        first = copies.tally.lengths == 0
+        infos = InfoValues(self._world.log_info, self._world.spaces.agents)
         stepper.forget(carry, first)
         start = Position(copies.observation, carry, range(count))
         played = stepper.play(start, steps, noise, infos, copies.begin_episodes)

@@ -8,9 +8,11 @@ from typing import Any, ClassVar
 from rlzoo.compiled import CompiledEnv
 from rlzoo.core.component import Component
 from rlzoo.core.errors import UsageError
+from rlzoo.core.metrics import SUCCESS
 from rlzoo.environments.action_masks import INFO_KEYS, MaskedEnv, Masking
 from rlzoo.environments.factory import Env, as_python, construction_seed, joined
 from rlzoo.environments.global_state import StateShown
+from rlzoo.environments.orders import Order
 from rlzoo.environments.recipes import Recipe
 from rlzoo.environments.seeds import SeededEnv
 from rlzoo.environments.team_masks import MaskedTeam
@@ -64,13 +66,15 @@ class World:
     @property
     def info_keys(self) -> tuple[str, ...]:
         """All that is read of an `info`. A key `a/b` is info["a"]["b"] too."""
-        own = (f"{agent}/{masks.KEY}" for agent in self.spaces.agents)
-        return *self.log_info, *INFO_KEYS, *own, RAW_REWARD, STATE_OF_METHOD
+        logged = *self.log_info, SUCCESS
+        own = (f"{agent}/{key}" for agent in self.spaces.agents for key in (masks.KEY, *logged))
+        return *logged, *INFO_KEYS, *own, RAW_REWARD, STATE_OF_METHOD
 
     def refuse_log_info(self) -> None:
         if self.log_info:
             raise UsageError(
-                "A compiled environment has no info, so train.log_info cannot be used."
+                "A compiled environment has no info, so train.log_info cannot be used, nor a "
+                f"metric such as '{self.log_info[0]}'."
             )
 
 
@@ -123,6 +127,16 @@ class Collector(abc.ABC):
     def start(self, snapshot: Tree | None) -> None:
         """Gets ready for the first rollout, or for the one that follows a snapshot."""
 
+    def order(self, order: Order) -> list[Any]:
+        """Each environment's answer. A change holds after a resume too.
+
+        One that comes before `start` is made before the first reset, and has no answers.
+        """
+        raise UsageError(
+            f"A compiled environment is fixed once it is traced, so '{order.name}' is out of "
+            "reach. Train on one in Python."
+        )
+
     def close(self) -> None:  # noqa: B027
         """Releases environments, if there are any."""
 
@@ -143,7 +157,9 @@ class Sampler(Component, abc.ABC):
         player = TrainedPolicy(
             policy, world.spaces, params, stochastic=trial.stochastic, compile=world.compile
         )
-        return EpisodeEvaluator(player, trial.filmed or self.scoring_env(world), trial)
+        return EpisodeEvaluator(
+            player, trial.filmed or self.scoring_env(world), trial, world.log_info
+        )
 
     def scoring_env(self, world: World) -> Env:
         """An environment to evaluate in, as well guarded as those of training."""

@@ -17,7 +17,7 @@ from rlzoo.feed import Feed
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import episode_ends
 from rlzoo.samplers.faults import check_rollout, locate
-from rlzoo.samplers.results import InfoValues, as_rewards
+from rlzoo.samplers.infos import InfoValues
 from rlzoo.samplers.runners import Actor, Policy, action_unpacker
 from rlzoo.samplers.sampler import World
 
@@ -51,6 +51,7 @@ class Steps:
         scores: The rewards in float64, before any wrapper scaled them.
         valid: False where a copy was not playing. Its scores are 0 there.
         end: Where the copies are now.
+        infos: Those of the last step, by copy.
         refused: The last step's action was not finite, so it was not sent, and play stopped.
     """
 
@@ -59,6 +60,7 @@ class Steps:
     scores: np.ndarray
     valid: np.ndarray
     end: Position
+    infos: dict[int, Any]
     refused: bool
 
 
@@ -109,6 +111,7 @@ class Stepper:
         # A slice is the quicker index.
         at: slice | Sequence[int] = slice(None) if len(live) == count else live
         rows: list[tuple[np.ndarray, ...]] = []
+        stepped, info = live[:0], tuple[Any, ...]()
 
         for time, noise_row in zip(range(steps), noise, strict=False):
             outputs = act([*observation, *carry, *noise_row])
@@ -120,6 +123,7 @@ class Stepper:
                 rows.append((*observation, *observation, *outputs))
                 break
             seen, reward, ended, cut, info = zip(*step(live, unpack(outputs)), strict=True)
+            stepped = live
             if is_maskless and any(info):
                 refuse_late_masks(info, agents)
             after = stack(seen) if len(live) == count else _with_rows(observation, at, stack(seen))
@@ -127,13 +131,16 @@ class Stepper:
             rows.append((*observation, *after, *outputs))
             before, observation, carry = observation, after, outputs[carry_slice]
             if infos.keys:
-                infos.add(info)
+                infos.add(info, live)
             if self._is_scaled:
                 scores[time, at] = [each[RAW_REWARD] for each in info]
             if is_any(ended) or is_any(cut):
                 terminated[time, at], truncated[time, at] = ended, cut
                 over = episode_ends(terminated[time], truncated[time], axes=1)
                 self.forget(carry, over)
+                for copy, own in zip(live, info, strict=True) if any(info) else ():
+                    if over[copy]:
+                        infos.end(own, copy)
                 if autoreset:
                     observation = [leaf.copy() for leaf in observation]
                     autoreset(np.flatnonzero(over).tolist(), observation)
@@ -151,13 +158,14 @@ class Stepper:
         transitions = {
             **pack(actor.stored_spec, outputs[carry_slice.stop :]),
             "observation": pack(self._observation_spec, columns[:size]),
-            "reward": as_rewards(rewards[:taken]),
+            "reward": _as_rewards(rewards[:taken]),
             "next_observation": pack(self._observation_spec, columns[size : 2 * size]),
             "terminated": terminated[:taken],
             "truncated": truncated[:taken],
         }
         actions, end = outputs[: actor.action_count], Position(observation, carry, live)
-        return Steps(transitions, actions, scores[:taken], valid[:taken], end, refused)
+        last = dict(zip(stepped, info, strict=True))
+        return Steps(transitions, actions, scores[:taken], valid[:taken], end, last, refused)
 
     def noise(self, generator: np.random.Generator, steps: int) -> Iterable[Sequence[np.ndarray]]:
         drawn = [kind.draw_array(generator, steps, len(self._envs)) for kind in self.actor.noise]
@@ -179,6 +187,12 @@ class Stepper:
                     f"{locate(env, time, taken, len(self._envs))} was about to get the action "
                     f"{action[time, env]}. The policy is at fault: its observation was finite."
                 )
+
+
+def _as_rewards(values: np.ndarray) -> np.ndarray:
+    """Float32, with infinity for what is too large for that."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
 
 
 def _with_rows(leaves: Leaves, at: slice | Sequence[int] | np.ndarray, rows: Leaves) -> Leaves:

@@ -1,6 +1,6 @@
-"""A trained policy: one raw observation in, one action out."""
+"""A trained policy as evaluation plays it: one raw observation in, one action out."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 
 from rlzoo.core.errors import Diverged, UsageError
 from rlzoo.environments.observations import ObservationReader
-from rlzoo.environments.parallel import Translator
-from rlzoo.environments.roster import place_of
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.runners import Actor, Policy, action_unpacker
-from rlzoo.spaces import Agent, Spaces, blank, masks, structure
-from rlzoo.spaces.teams import Team, listed
+from rlzoo.spaces import Spaces, masks
+from rlzoo.spaces.teams import Team
+from rlzoo.spaces.words import Words
+
+_FLAGS = {"MaskFromInfo": masks.MaskFromInfo, "Words": Words}
 
 
 class TrainedPolicy:
@@ -49,124 +50,29 @@ class TrainedPolicy:
         if seed is not None:
             self._generator = np.random.default_rng([seed, 1])
 
-    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        if action_mask is not None:
-            raise UsageError("This policy was trained without action masks, so it takes none.")
-        leaves = self._reader.stack([observation])
-        if fault := self._reader.first_fault(leaves):
-            raise BadObservation(f"The policy was given {fault[1]}.")
+    def __call__(self, observation: Any) -> Any:
+        leaves = checked_observations(self._reader, [observation])
         noise = [kind.draw_array(self._generator, 1) for kind in self._actor.noise]
         outputs = self._actor.step([*leaves, *self._carry, *noise])
+        require_finite(self._actor, outputs)
         count = self._actor.action_count
-        for index in self._actor.float_actions:
-            if np.count_nonzero(np.isfinite(outputs[index])) < outputs[index].size:
-                raise Diverged(
-                    f"The policy gave the action {outputs[:count]} for a finite observation."
-                )
         self._carry = outputs[count : count + len(self._carry)]
         return self._unpack(outputs)[0]
 
 
-class MaskedPolicy:
-    """Never takes an action that `action_mask`, or a mask in the observation, forbids."""
-
-    def __init__(self, policy: TrainedPolicy) -> None:
-        given = masks.as_given(policy.spaces)
-        self.observation_space, self.action_space = given.observation, given.action
-        self.reset = policy.reset
-        self._policy, self._with_mask = policy, _MaskJoiner(policy.spaces)
-
-    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        return self._policy(self._with_mask(observation, action_mask))
+def checked_observations(reader: ObservationReader, given: Sequence[Any]) -> list[np.ndarray]:
+    leaves = reader.stack(given)
+    if fault := reader.first_fault(leaves):
+        row = f" That is in row {fault[0][0]}." if len(given) > 1 else ""
+        raise BadObservation(f"The policy was given {fault[1]}.{row}")
+    return leaves
 
 
-class AdaptedPolicy:
-    """A policy for one task, with what its practice earned before and after each step.
-
-    `cut_off` is 1 if any of those episodes was cut off, and otherwise 0.
-    """
-
-    mean_return_by_adaptation_step: list[float]
-    cut_off: int
-
-    def __init__(self, policy: TrainedPolicy) -> None:
-        self._policy = own = MaskedPolicy(policy) if masks.is_masked(policy.spaces) else policy
-        self.observation_space, self.action_space = own.observation_space, own.action_space
-        self.reset = own.reset
-
-    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        return self._policy(observation, action_mask)
-
-
-class TeamPolicy:
-    """Takes a dict with the observations of the agents that are to act, and gives their actions.
-
-    `action_mask` is a dict by agent too.
-    """
-
-    def __init__(self, joint: TrainedPolicy, team: Team) -> None:
-        self.possible_agents = list(team.agents)
-        self.reset = joint.reset
-        self._joint, self._translator = joint, Translator(team, watch_rounding=False)
-        self._with_mask = {agent: _MaskJoiner(own, agent) for agent, own in team.by_agent.items()}
-        self._places = {agent: place for place, agent in enumerate(team.agents)}
-        # Only critics read the state.
-        self._state = {}
-        if team.state is not None:
-            self._state["state"] = tf.nest.map_structure(blank, structure(team.state))
-
-    def __call__(self, observation: Any, action_mask: Any = None) -> dict[Agent, Any]:
-        given = {} if action_mask is None else action_mask
-        for name, x in {"observations": observation, "action masks": given}.items():
-            if not isinstance(x, Mapping):
-                agents = listed(self.possible_agents)
-                raise UsageError(f"This policy takes a dict of {name} by agent: {agents}.")
-        for agent in (*observation, *given):
-            place_of(agent, self._places)
-        own = {a: self._with_mask[a](x, given.get(a)) for a, x in observation.items()}
-        action = self._joint(self._translator.join(own, own) | self._state)
-        return self._translator.split(action, own)
-
-
-class _MaskJoiner:
-    """Puts a mask that a user gives into the observation of one agent, and checks the result."""
-
-    def __init__(self, spaces: Spaces, agent: Agent | None = None) -> None:
-        self._policy = "The policy" if agent is None else f"The policy of {agent}"
-        self._example = "info['action_mask'] or env.action_masks()"
-        if agent is not None:
-            self._example = f"{{{agent!r}: infos[{agent!r}]['action_mask'], ...}}"
-        self._is_masked, self._is_from_info = masks.is_masked(spaces), masks.is_from_info(spaces)
-        if self._is_masked:
-            self._reader = masks.MaskReader(spaces.action)
-            self._unflatten = masks.unflattener(spaces)
-
-    def __call__(self, observation: Any, action_mask: Any) -> Any:
-        if not self._is_masked:
-            if action_mask is not None:
-                raise UsageError(
-                    f"{self._policy} was trained without action masks, so it takes none."
-                )
-            return observation
-        reader = self._reader
-        if action_mask is None and self._is_from_info:
-            raise UsageError(
-                f"{self._policy} was trained with action masks, and has not learnt to avoid what "
-                f"they forbid. Pass action_mask={self._example}, or {reader.size} ones to allow "
-                "everything."
-            )
-        mask = reader.everything if action_mask is None else reader.read(action_mask)
-        if self._is_from_info:
-            observation = {"observation": observation, masks.KEY: mask}
-        elif isinstance(observation, Mapping) and (
-            masks.KEY in observation or action_mask is not None
-        ):
-            if masks.KEY in observation:
-                mask = mask & reader.read(observation[masks.KEY])
-            observation = {**observation, masks.KEY: self._unflatten(mask)}
-        if fault := reader.first_empty(mask):
-            raise UsageError(f"{self._policy} was given {fault[1]}.")
-        return observation
+def require_finite(actor: Actor, outputs: Sequence[np.ndarray]) -> None:
+    for index in actor.float_actions:
+        if np.count_nonzero(np.isfinite(outputs[index])) < outputs[index].size:
+            action = outputs[: actor.action_count]
+            raise Diverged(f"The policy gave the action {action} for a finite observation.")
 
 
 class BadObservation(UsageError):
@@ -202,7 +108,7 @@ def _pack(space: Space[Any]) -> Tree:
     if isinstance(space, MultiDiscrete):
         return {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
     assert isinstance(space, MultiBinary)
-    kind = "MaskFromInfo" if isinstance(space, masks.MaskFromInfo) else "MultiBinary"
+    kind = next((name for name, own in _FLAGS.items() if isinstance(space, own)), "MultiBinary")
     return {"kind": kind, "n": space.n}
 
 
@@ -218,6 +124,4 @@ def _unpack(packed: Tree) -> Space[Any]:
             return Discrete(int(n), start=int(start), dtype=n.dtype)
         case {"kind": "MultiDiscrete", "nvec": nvec, "start": start}:
             return MultiDiscrete(nvec, dtype=nvec.dtype, start=start)
-        case {"kind": "MaskFromInfo", "n": n}:
-            return masks.MaskFromInfo(n)
-    return MultiBinary(packed["n"])
+    return _FLAGS.get(packed["kind"], MultiBinary)(packed["n"])

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rlzoo.environments.action_masks import Masking, refuse_late_masks
-from rlzoo.environments.factory import Env, checked_reset
+from rlzoo.environments.factory import Env, checked_reset, construction_seed
+from rlzoo.environments.orders import Order, carry_out
 from rlzoo.environments.recipes import require_distinct
 from rlzoo.samplers.sampler import World
 
@@ -45,6 +46,13 @@ class VectorEnv:
     ) -> list[Any]:
         """`function(env, *arguments)` for some copies, in ascending order, wherever they live."""
         return [function(self.envs[index], *own) for index, own in arguments.items()]
+
+    def deliver(self, order: Order, place: int, indices: Sequence[int]) -> list[Any]:
+        """For a `Journal`. Copies that have no number are to stay alike, so they draw alike."""
+        seeds = {
+            i: construction_seed(self._world.seed, self._copies[i] or 0, place) for i in indices
+        }
+        return self.call(carry_out, {index: (order, seed) for index, seed in seeds.items()})
 
     def close(self) -> None:
         envs, self.envs = self.envs, []

@@ -9,13 +9,16 @@ import tensorflow as tf
 
 from rlzoo.core.generators import Generators, borrowed
 from rlzoo.environments.action_masks import Masking, MaskSources
+from rlzoo.environments.factory import construction_seed
 from rlzoo.environments.observations import ObservationReader
+from rlzoo.environments.orders import Order, carry_out_in_vector
 from rlzoo.environments.pools import Pool
 from rlzoo.environments.vectors import Lanes
 from rlzoo.feed import Feed
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import EpisodeTally, Purpose, episode_seed
-from rlzoo.samplers.results import InfoValues
+from rlzoo.samplers.infos import InfoValues
+from rlzoo.samplers.journal import Journal
 from rlzoo.samplers.runners import Policy, initial_carries
 from rlzoo.samplers.sampler import Collector, Metrics, Roller, World, rollout_spec
 from rlzoo.samplers.stepper import Position, Stepper
@@ -59,10 +62,12 @@ class VectorCollector(Collector):
         return self._steps * self._count, report
 
     def snapshot(self) -> Tree:
-        return {"steps_taken": self._steps_taken}
+        return {"steps_taken": self._steps_taken, **self._copies.journal.snapshot()}
 
     def start(self, snapshot: Tree | None) -> None:
         self._steps_taken = snapshot["steps_taken"] if snapshot else 0
+        if snapshot:
+            self._copies.journal.restore(snapshot)
         if self._steps_taken:
             _log.warning(
                 "A vector environment cannot be replayed. Its copies start new episodes, so this "
@@ -72,6 +77,9 @@ class VectorCollector(Collector):
         with borrowed():
             self._generators.restart(seed)
             self._observation = self._reader.stack(self._copies.open(seed))
+
+    def order(self, order: Order) -> list[Any]:
+        return self._copies.journal.give(order)
 
     def close(self) -> None:
         self._copies.close()
@@ -155,6 +163,7 @@ class _Copies:
         self._masks = MaskSources(masks.as_given(world.spaces)) if is_masked else None
         self._lengths = np.zeros(count, int)
         self._real: list[np.ndarray] = []
+        self.journal = Journal(self._deliver, 1)
 
     def __len__(self) -> int:
         return self._count
@@ -162,7 +171,9 @@ class _Copies:
     def open(self, seed: int) -> list[Any]:
         """The first observations."""
         self._env = env = self._world.recipe.make()
-        vector = env.unwrapped.vector
+        self._vector = vector = env.unwrapped.vector
+        self.journal.begin()
+        self.journal.catch_up()
         if isinstance(vector, Pool):
             vector.num_envs = self._count
         keys = self._world.info_keys
@@ -193,6 +204,11 @@ class _Copies:
     def close(self) -> None:
         if self._env is not None:
             self._env.close()
+
+    def _deliver(self, order: Order, place: int, indices: Sequence[int]) -> list[Any]:
+        return carry_out_in_vector(
+            self._vector, order, construction_seed(self._world.seed, 0, place)
+        )
 
     def _first(self, index: int) -> Any:
         (observation, info), self._lengths[index] = self._lanes.latest(index), 0

@@ -14,7 +14,7 @@ import numpy as np
 
 from rlzoo.core import gin_state, runtime
 from rlzoo.core.component import setting
-from rlzoo.core.errors import UsageError
+from rlzoo.core.errors import RunError, UsageError
 from rlzoo.environments import atari, shipment
 from rlzoo.environments.factory import Env, joined
 from rlzoo.environments.parallel import JointEnv
@@ -115,7 +115,18 @@ class Workers(VectorEnv):
         """A worker imports the function's module, which should therefore not import TensorFlow."""
         self._order("call", {i: (by_value((function, own)),) for i, own in arguments.items()})
         asked = [worker for worker, own in self._shares.items() for i in own if i in arguments]
-        return [pickle.loads(worker.answer()) for worker in asked]
+        answers, failures = [], []
+        for worker in asked:
+            try:
+                answers.append(pickle.loads(worker.answer()))
+            except RunError:
+                raise
+            except Exception as error:
+                # The caller may go on, and must not then be given the others' answers to this.
+                failures.append(error)
+        if failures:
+            raise failures[0]
+        return answers
 
     def close(self) -> None:
         with contextlib.ExitStack() as endings:

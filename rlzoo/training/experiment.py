@@ -4,28 +4,31 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import tensorflow as tf
 
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.compiled import CompiledEnv
 from rlzoo.core import devices, registry, runtime
-from rlzoo.core.component import Component, setting
+from rlzoo.core.component import Component, SettingError, setting
 from rlzoo.core.errors import UsageError
 from rlzoo.core.generators import seeded_globals
+from rlzoo.core.metrics import Metric
 from rlzoo.environments import families
 from rlzoo.environments.action_masks import MaskedEnv, Masking, find_masks
 from rlzoo.environments.factory import construction_seed, joined, spaces_of
 from rlzoo.environments.global_state import with_state
 from rlzoo.environments.habits import with_sorted_keys
 from rlzoo.environments.keyed import is_keyed_by_agent
+from rlzoo.environments.loans import Loan
 from rlzoo.environments.recipes import Recipe
 from rlzoo.environments.team_masks import MaskedTeam, team_with_masks
 from rlzoo.environments.trials import require_observed_spec, shows_agents
 from rlzoo.samplers.evaluation import MOST_EPISODES
 from rlzoo.samplers.sampler import World
 from rlzoo.spaces import Spaces, masks
+from rlzoo.training.curriculum import Curriculum
 from rlzoo.training.initial_weights import without_uniform_actions
 from rlzoo.training.protocols import TaskSampler
 from rlzoo.training.trainer import Trainer
@@ -39,14 +42,16 @@ class Experiment(Component):
 
     algorithm: Algorithm | None = setting(None, "A name from `rlzoo list`, such as 'ppo'.")
     env: str | Callable[..., Any] | None = setting(
-        None, "A Gymnasium id, 'module:Id-v0', 'module:callable', or a @callable."
+        None, "A Gymnasium id, 'module:Id-v0', 'module:callable', 'file.py:Name', or a @callable."
     )
     env_kwargs: Mapping[str, Any] = setting({}, "Arguments for the environment.")
     wrappers: tuple[Callable[..., Any], ...] = setting((), "Applied in order, innermost first.")
     seed: int = setting(0, "Fixes every random number of the run.", at_least=0)
     initial_weights: str | None = setting(
-        None, "The folder of a run whose last networks and normalisers this one starts from."
+        None,
+        "The folder of a run whose networks and normalisers this one starts from, to fine-tune.",
     )
+    initial_checkpoint: Literal["last", "best"] = setting("last", "Which of that run's they are.")
     total_steps: int | None = setting(
         None,
         "Environment steps to train for. None is the algorithm's usual number.",
@@ -63,7 +68,16 @@ class Experiment(Component):
     log_every: int | None = setting(
         None, "Steps between rows of metrics. None is a hundredth of the total.", at_least=1
     )
-    log_info: tuple[str, ...] = setting((), "Keys of each step's `info` whose mean is logged.")
+    log_info: tuple[str, ...] = setting((), "Keys of `info` to log, in training and evaluation.")
+    metric: str = setting(
+        "return", "Chooses the best checkpoint: 'return', 'length', or a key of `info`."
+    )
+    minimize: bool = setting(False, "Whether a lower value of it is better.")
+    stop_at: float | None = setting(
+        None, "Early stopping: the run is finished once an evaluation's metric reaches this."
+    )
+    curriculum: Curriculum | None = setting(None, "@Curriculum() changes the environments.")
+    track: Literal["mlflow", "wandb"] | None = setting(None, "An experiment tracker to send to.")
     callbacks: tuple[Callable[..., Any], ...] = setting((), "Called with an `Event` at each row.")
     checkpoint_seconds: float = setting(300.0, "Time between checkpoints.", at_least=0)
     compile: bool = setting(True, "False runs everything as plain Python, for a debugger.")
@@ -85,6 +99,22 @@ class Experiment(Component):
         super().__post_init__()
         if self.total_steps is None and self.algorithm is not None:
             object.__setattr__(self, "total_steps", self.algorithm.usual_steps)
+        if self.stop_at is not None and self.eval_every == 0:
+            message = "train.stop_at goes by evaluations, and train.eval_every = 0 has none."
+            raise SettingError(message, "stop_at")
+        if self.initial_checkpoint != "last" and self.initial_weights is None:
+            message = "train.initial_checkpoint has no effect without train.initial_weights."
+            raise SettingError(message, "initial_checkpoint")
+
+    @property
+    def score(self) -> Metric:
+        return Metric(self.metric, self.minimize)
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """Those of `log_info`, and those that its metrics need."""
+        needed = self.curriculum.score.info_keys if self.curriculum else ()
+        return tuple(dict.fromkeys([*self.log_info, *self.score.info_keys, *needed]))
 
     @classmethod
     def gin_name(cls) -> str:
@@ -102,6 +132,8 @@ class Experiment(Component):
         """A trainer that has checked and compiled everything, and is yet to be started."""
         if self.algorithm is None or self.total_steps is None:
             raise UsageError("No algorithm is given. Pass --algorithm, or bind train.algorithm.")
+        if isinstance(self.env, Loan) and self.eval_every != 0:
+            self.env.require_no_other("Evaluation needs another, unless eval_every is 0")
         with self.world() as world:
             algorithm = _fitted(self.algorithm, world.example, world.spaces)
             phases = algorithm.schedule()
@@ -151,7 +183,7 @@ class Experiment(Component):
                 if spaces.agents:
                     raise UsageError("train.sort_action_keys is for one agent, and this is a team.")
                 spaces = dataclasses.replace(spaces, action=with_sorted_keys(spaces.action))
-            yield World(recipe, example, spaces, self.seed, self.compile, self.log_info, masking)
+            yield World(recipe, example, spaces, self.seed, self.compile, self.info_keys, masking)
 
     def _give_task(self, env: Any) -> None:
         """A family may have none yet, and then cannot be reset for a trial."""

@@ -27,7 +27,7 @@ _REMEDY = "The runs need algorithms of one kind, with the same networks and norm
 
 
 def inherit(trainer: Trainer, saved: SavedState, source: str) -> tuple[Tree, str]:
-    """Gives a trainer that has not begun the weights and moments of a run's last checkpoint.
+    """Gives a trainer that has not begun the weights and moments of a run's checkpoint.
 
     Returns the parameters of that run's policy, and an account of what was taken.
     """

@@ -1,14 +1,22 @@
 """What goes on around the training loop: logs, evaluation, callbacks, checkpoints and signals."""
 
 import dataclasses
+import functools
 import logging
+import math
 import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
+
 from rlzoo.core import devices, interrupts
 from rlzoo.core.errors import Diverged, RunError, exited
+from rlzoo.core.metrics import INFO
 from rlzoo.maths.trees import Tree
+from rlzoo.policies.loaded import LoadedPolicy, Weights
+from rlzoo.policies.programs import Programs
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.folder import RunFolder
 from rlzoo.runs.logs import Logs
@@ -17,24 +25,12 @@ from rlzoo.samplers.episodes import Purpose, episode_seed
 from rlzoo.samplers.evaluation import Evaluator, Interrupted, Trial
 from rlzoo.samplers.trained_policy import pack_spaces
 from rlzoo.training.best import BestPolicy
+from rlzoo.training.callbacks import Callbacks
 from rlzoo.training.experiment import Experiment
+from rlzoo.training.saved_state import reward_scale
 from rlzoo.training.trainer import Trainer
 
 _log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass
-class Event:
-    """What a callback is given each time that a row of metrics is written."""
-
-    run_dir: Path
-    step: int
-    metrics: dict[str, float]
-    stopped: bool = False
-
-    def stop(self) -> None:
-        """Ends the run here, with a checkpoint from which it can be resumed."""
-        self.stopped = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,31 +50,101 @@ class Result:
 
 
 class Supervisor:
-    """Runs a started trainer to its end, in a locked run folder. See `BestPolicy` for `scoring`."""
+    """Runs a started trainer, in a locked run folder. See `BestPolicy` for `scoring`.
+
+    With `reopens`, a run that has finished early goes on.
+
+    Attributes:
+        is_sound: False once a failure has left the trainer in a state that cannot go on.
+    """
 
     def __init__(
         self,
         experiment: Experiment,
         trainer: Trainer,
+        callbacks: Callbacks,
         folder: RunFolder,
         snapshot: Tree | None,
         scoring: str,
+        reopens: bool = False,
     ) -> None:
         self._experiment, self._trainer, self._folder = experiment, trainer, folder
+        self._callbacks = callbacks
         self._checkpoints = Checkpoints(folder.checkpoints, trainer.algorithm)
-        self._best = BestPolicy(self._checkpoints, scoring)
+        self._best = BestPolicy(self._checkpoints, experiment.score, scoring)
         self._evaluator: Evaluator | None = None
         self._logs = Logs(folder, self._step, snapshot["logs"] if snapshot else None)
         self._saved_step, self._saved_at = self._step, time.monotonic()
         self._due: list[str] = snapshot["due"] if snapshot else []
-        self._has_news = self._is_saving = False
-        if snapshot is None:
-            self._save()
+        was_over = bool(snapshot and snapshot.get("finished_early"))
+        self._finished_early, self.is_sound = was_over and not reopens, True
+        self._has_news = self._is_saving = self._is_introduced = self._lacked_metric = False
+        if snapshot is None or was_over != self._finished_early:
+            self.save()
 
-    def run(self) -> Result:
+    def run(self, steps: float = math.inf, iterations: float = math.inf) -> Result:
+        """Until it has finished or is stopped, or has gone so much further."""
+        position = self._trainer.position
+        last = position.step + steps, position.iteration + iterations
+        progress, is_stopped = Progress(self._step, self._trainer.total_steps), True
+        self._introduce()
+        with interrupts.held() as stops, self._logs.timed():
+            try:
+                is_stopped = self._train(progress, stops, *last)
+            except BaseException as error:
+                self.is_sound = False
+                self._rescue(error, stops)
+            finally:
+                progress.close()
+            return self._conclude(is_stopped)
+
+    def close(self) -> None:
+        if self._evaluator:
+            self._evaluator.close()
+
+    @property
+    def result(self) -> Result:
+        latest = {name: value for row in self._logs.metrics.rows for name, value in row.items()}
+        return Result(self._folder.path, self._step, self._is_over and not self._due, latest)
+
+    @property
+    def rows(self) -> list[dict[str, float]]:
+        return self._logs.metrics.rows
+
+    def policy(self, stochastic: bool = False) -> LoadedPolicy:
+        """With a copy of the weights as they are now."""
         trainer = self._trainer
-        progress = Progress(self._step, trainer.total_steps)
-        acting, *learning = trainer.engines.values()
+        scale = reward_scale([[(x, slot.read()) for x, slot in own] for own in trainer.processors])
+        params, state = tf.nest.map_structure(
+            np.array, (trainer.policy_params(), trainer.state.arrays())
+        )
+        return LoadedPolicy(self._programs, Weights(params, lambda: (state, scale)), stochastic)
+
+    def save(self) -> None:
+        self._is_saving = True
+        own: Tree = {"logs": self._logs.snapshot(), "due": self._due}
+        own |= {"callbacks": self._callbacks.snapshot(), "finished_early": self._finished_early}
+        self._checkpoints.save(self._step, self._policy(), {**self._trainer.snapshot(), **own})
+        self._has_news = self._is_saving = False
+        self._saved_step, self._saved_at = self._step, time.monotonic()
+
+    @functools.cached_property
+    def _programs(self) -> Programs:
+        return Programs(self._trainer.algorithm, self._experiment.compile)
+
+    @property
+    def _step(self) -> int:
+        return self._trainer.position.step
+
+    @property
+    def _is_over(self) -> bool:
+        return self._finished_early or self._trainer.finished
+
+    def _introduce(self) -> None:
+        if self._is_introduced:
+            return
+        self._is_introduced = True
+        acting, *learning = self._trainer.engines.values()
         parts = [
             f"Training in {self._folder.path}, on {devices.current()}.",
             f"Acting runs on {acting}." if acting else "It takes no steps.",
@@ -91,36 +157,26 @@ class Supervisor:
                 f"On {devices.current()} the order of sums can change, so this run will not repeat "
                 "or resume bit for bit."
             )
-        with interrupts.held() as stops:
-            try:
-                self._train(progress, stops)
-            except BaseException as error:
-                self._rescue(error, stops)
-            finally:
-                progress.close()
-                if self._evaluator:
-                    self._evaluator.close()
-            return self._conclude()
 
-    @property
-    def _step(self) -> int:
-        return self._trainer.position.step
-
-    def _train(self, progress: Progress, stops: list[int]) -> None:
-        stopping = self._settle(progress, stops)
-        while not (self._trainer.finished or stopping or stops):
+    def _train(self, progress: Progress, stops: list[int], step: float, iteration: float) -> bool:
+        """Tells whether it was stopped."""
+        stopping, position = self._settle(progress, stops), self._trainer.position
+        while position.step < step and position.iteration < iteration:
+            if self._is_over or stopping or stops:
+                break
             self._iterate(progress)
             stopping = self._settle(progress, stops)
             if time.monotonic() - self._saved_at >= self._experiment.checkpoint_seconds:
-                self._save()
+                self.save()
         if self._has_news:
-            self._save()
+            self.save()
+        return stopping or bool(stops)
 
     def _rescue(self, error: BaseException, stops: list[int]) -> None:
         """Saves what has been learnt, if that is sound. Raises, unless a signal is to be raised."""
         if self._trainer.can_snapshot and not (self._is_saving or isinstance(error, Diverged)):
             try:
-                self._save()
+                self.save()
             except Exception as failure:
                 _log.warning(f"No checkpoint could be written after the failure: {failure}")
             else:
@@ -169,20 +225,26 @@ class Supervisor:
             except Interrupted:
                 return True
         self._due = []
-        event = Event(self._folder.path, self._step, self._logs.write_row(self._step))
-        progress.note(event.metrics)
-        for callback in self._experiment.callbacks:
-            callback(event)
+        progress.note(self._logs.write_row(self._step))
+        event = self._callbacks.after_row(self._folder, self._logs, self.policy)
+        self._finished_early |= event.finished
         return event.stopped or bool(stops)
 
     def _evaluate(self, stops: list[int]) -> None:
-        saved = self._policy()
+        saved, metric, mark = self._policy(), self._experiment.score, self._experiment.stop_at
         evaluator = self._evaluator = self._evaluator or self._make_evaluator(saved["params"])
-        self._best.ensure_score(lambda params: evaluator.run(params, stops).mean_return)
+        self._best.ensure_score(lambda params: metric.of(vars(evaluator.run(params, stops))))
         evaluation = evaluator.run(saved["params"], stops)
-        self._best.offer(saved, evaluation.mean_return)
+        if math.isnan(score := metric.of(vars(evaluation))) and not self._lacked_metric:
+            self._lacked_metric = True
+            _log.warning(
+                f"The evaluation at step {self._step:,} has no '{metric.name}', which is "
+                "train.metric. One without it is never the best, and stops no run."
+            )
+        self._best.offer(saved, score, self._trainer.learnt)
         self._logs.write_pictures(self._step, evaluator.pictures())
         self._logs.add(evaluation.metrics())
+        self._finished_early |= mark is not None and metric.reaches(score, mark)
 
     def _make_evaluator(self, params: Tree) -> Evaluator:
         experiment, algorithm = self._experiment, self._trainer.algorithm
@@ -197,25 +259,22 @@ class Supervisor:
         spaces = pack_spaces(self._trainer.world.spaces)
         return {"step": self._step, "spaces": spaces, "params": self._trainer.policy_params()}
 
-    def _save(self) -> None:
-        self._is_saving = True
-        training = {**self._trainer.snapshot(), "logs": self._logs.snapshot(), "due": self._due}
-        self._checkpoints.save(self._step, self._policy(), training)
-        self._has_news = self._is_saving = False
-        self._saved_step, self._saved_at = self._step, time.monotonic()
-
-    def _conclude(self) -> Result:
-        latest = {name: value for row in self._logs.metrics.rows for name, value in row.items()}
-        finished = self._trainer.finished and not self._due
-        result = Result(self._folder.path, self._step, finished, latest)
+    def _conclude(self, is_stopped: bool) -> Result:
+        result, trainer = self.result, self._trainer
         if not result.finished:
-            _log.info(f"Stopped at step {self._step:,}. Go on with: rlzoo resume {result.run_dir}")
+            if is_stopped:
+                _log.info(
+                    f"Stopped at step {self._step:,}. Go on with: rlzoo resume {result.run_dir}"
+                )
             return result
-        for key in self._experiment.log_info:
-            if f"info/{key}" not in result.metrics:
-                _log.warning(f"train.log_info names '{key}', which no step's info held.")
-        if self._trainer.starved_phases or not self._trainer.position.phase_updates[-1]:
-            numbers = ", ".join(map(str, self._trainer.starved_phases))
+        for key in self._experiment.info_keys:
+            if not {INFO + key, f"eval/{INFO}{key}"} & result.metrics.keys():
+                _log.warning(
+                    f"train.log_info or a metric names '{key}', which no step's info held."
+                )
+        is_early = not trainer.finished
+        if not is_early and (trainer.starved_phases or not trainer.position.phase_updates[-1]):
+            numbers = ", ".join(map(str, trainer.starved_phases))
             which = f"No step was left for phase {numbers} of its schedule. " if numbers else ""
             _log.warning(
                 f"The run ended before its learning began. {which}Is it all warm-up? Raise the "
@@ -226,6 +285,7 @@ class Supervisor:
             {**summary, "best": self._best.record, "metrics": result.metrics}
         )
         _log.info(
-            f"Finished at step {self._step:,}. Score it with: rlzoo evaluate {result.run_dir}"
+            f"Finished{' early' * is_early} at step {self._step:,}. Score it with: rlzoo evaluate "
+            f"{result.run_dir}"
         )
         return result

@@ -4,12 +4,14 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.core.errors import RunError, UsageError
 from rlzoo.environments import wrappers
+from rlzoo.environments.orders import Order
 from rlzoo.maths import random
 from rlzoo.maths.trees import Tree
 from rlzoo.runs.archives import damaged_blocks
@@ -18,6 +20,7 @@ from rlzoo.schedule import Phase, Updates
 from rlzoo.training.assembly import Assembly
 from rlzoo.training.iteration import Iteration
 from rlzoo.training.refill import Refill, is_spent, warmup_steps
+from rlzoo.training.slot_names import is_of_processor
 from rlzoo.training.storage import Storage, salvaged
 
 _log = logging.getLogger(__name__)
@@ -128,6 +131,17 @@ class Trainer:
     def policy_params(self) -> Tree:
         params = self.algorithm.policy_params(self.state.read(), tf.constant(self.progress))
         return tf.nest.map_structure(lambda leaf: tf.convert_to_tensor(leaf).numpy(), params)
+
+    def learnt(self) -> Tree:
+        """Of a snapshot's tensors, those of the algorithm and of the processors."""
+        names = [self.state.name, *filter(is_of_processor, self._slots)]
+        return {name: self._slots[name].arrays() for name in names}
+
+    def order(self, order: Order) -> list[Any]:
+        """The answers of all the environments that it steps."""
+        if not self._collectors:
+            raise UsageError(f"{self.algorithm.gin_name()} steps no environment in training.")
+        return [x for collector in self._collectors.values() for x in collector.order(order)]
 
     def snapshot(self) -> Tree:
         """All that `start` needs in order to go on as if the run had never stopped."""

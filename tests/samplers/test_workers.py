@@ -26,8 +26,8 @@ import rlzoo
 from rlzoo.core import interrupts
 from rlzoo.environments.worker import picked
 from rlzoo.samplers import Rollouts
+from rlzoo.samplers.infos import InfoValues
 from rlzoo.samplers.processes import Worker
-from rlzoo.samplers.results import InfoValues
 
 QUICK = {"total_steps": 16, "eval_every": 0, "compile": False}
 

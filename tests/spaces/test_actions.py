@@ -23,8 +23,9 @@ from rlzoo.compiled import CartPole
 from rlzoo.environments.action_masks import MaskedEnv
 from rlzoo.maths import gradients, random
 from rlzoo.networks import MLP, StochasticPolicy
+from rlzoo.policies.loaded import LoadedPolicy, acting_only
+from rlzoo.policies.programs import Programs
 from rlzoo.samplers import Rollouts
-from rlzoo.samplers.trained_policy import MaskedPolicy, TrainedPolicy
 from rlzoo.spaces import masks
 
 THREE = masks.with_info_mask(rlzoo.Spaces(Box(-9, 9), Discrete(3)))
@@ -270,7 +271,7 @@ def test_a_policy_wants_its_observations_mask_from_one_side_or_the_other():
     spaces = rlzoo.Spaces(Dict(time=Box(0, 5), action_mask=MultiBinary(2)), Discrete(2))
     ppo = PPO().with_spaces(spaces)
     params = ppo.policy_params(ppo.init(KEY), 0.0)
-    policy = MaskedPolicy(TrainedPolicy(ppo, spaces, params, compile=False))
+    policy = LoadedPolicy(Programs(ppo, compile=False), acting_only(params, ""))
     assert [policy({"time": [0]}, action_mask=mask) for mask in ([1, 0], [0, 1])] == [0, 1]
     with pytest.raises(rlzoo.UsageError, match="action_mask"):
         policy({"time": [0]})

@@ -148,9 +148,12 @@ def observations(policy):
 
 def act(policy, observation):
     """A policy that has learnt with masks is allowed everything."""
-    if type(policy).__name__ == "MaskedPolicy":
-        return policy(observation, np.ones(flatdim(policy.action_space), np.int8))
-    return policy(observation)
+    try:
+        return policy(observation)
+    except rlzoo.UsageError as error:
+        if "ones to allow everything" not in str(error):
+            raise
+    return policy(observation, np.ones(flatdim(policy.action_space), np.int8))
 
 
 def values(name, seen, actions):

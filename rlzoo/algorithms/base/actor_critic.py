@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.algorithms.base.cloning import Cloning
 from rlzoo.core.component import setting
@@ -49,6 +50,7 @@ class ActorCritic(Algorithm):
     """
 
     action_spaces = ALL_SPACES
+    search_space = search_spaces.ON_POLICY
     takes_masks = True
 
     policy_network: Network = setting(MLP(), "Maps features to the action distribution.")
@@ -201,6 +203,13 @@ class ActorCritic(Algorithm):
         if not moments:
             return values
         return values / statistics.inverse_deviation(moments) + tf.cast(moments["mean"], tf.float32)
+
+    def state_values(
+        self, state: Tree, observation: Tree, carry: Tree, reward_scale: tf.Tensor
+    ) -> tf.Tensor:
+        values = self.expected_returns(state, self.seen_by("value", state, observation, carry))
+        scales = [reward_scale if isinstance(x, Extrinsic) else 1.0 for x in self.signals]
+        return tf.reduce_sum(values / tf.stack(scales), axis=-1)
 
     def values_along(self, state: Tree, steps: Feed, terminated: bool, reward_scale: float) -> Feed:
         """See `protocols.Valued`."""

@@ -2,11 +2,13 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import tensorflow as tf
 from gymnasium.spaces import Space
 
+from rlzoo.algorithms.base import search_spaces
 from rlzoo.buffers import Buffer, OnPolicy
 from rlzoo.core.component import Component, setting
 from rlzoo.core.errors import UsageError
@@ -34,6 +36,7 @@ class Algorithm(Component, abc.ABC):
     takes_masks: ClassVar[bool] = False
     takes_turns: ClassVar[bool] = False
     usual_steps: ClassVar[int] = 200_000
+    search_space: ClassVar[Mapping[str, Any]] = search_spaces.ANY
 
     gamma: float = setting(0.99, "Discount factor.", at_least=0, at_most=1)
     sampler: Sampler = setting(Rollouts(), "Collects experience.")
@@ -108,6 +111,41 @@ class Algorithm(Component, abc.ABC):
         Returns the actions, the next carry, and extras that are stored with the step.
         """
         return self._given_actor("act").act(params, observation, carry, noise)
+
+    @property
+    def own_actor(self) -> Actor | None:
+        """The `actor`, unless the algorithm acts in some other way."""
+        return self.actor if type(self).act is Algorithm.act else None
+
+    def greedy(self, state: Tree, observation: Tree, carry: Tree) -> Tree:
+        return self.act(self.policy_params(state, tf.constant(1.0)), observation, carry, None)[0]
+
+    def probabilities(self, params: Tree, observation: Tree, carry: Tree) -> Tree:
+        """In the form of the action, the chance of each value of each choice as [batch, ...]."""
+        if not masks.branches(self.spaces.action):
+            raise UsageError("The actions are continuous, so they have no probabilities.")
+        if self.own_actor is None:
+            raise UsageError(f"{self.gin_name()} does not tell its action probabilities.")
+        return self.own_actor.probabilities(params, observation, carry)
+
+    def action_values(self, state: Tree, observation: Tree, carry: Tree, action: Tree) -> tf.Tensor:
+        """The Q-values of a batch of actions or, for None, of all as [batch, actions]."""
+        raise UsageError(f"{self.gin_name()} has no Q-values.")
+
+    def state_values(
+        self, state: Tree, observation: Tree, carry: Tree, reward_scale: tf.Tensor
+    ) -> tf.Tensor:
+        """`reward_scale` is what the environment's rewards were multiplied by in training."""
+        raise UsageError(f"{self.gin_name()} has no state values.")
+
+    def seen_by(self, head: str, state: Tree, observation: Tree, carry: Tree) -> Tree:
+        """What one of the `actor`'s heads gets."""
+        actor = self._given_actor("act")
+        if actor.torso.has_carry and self.own_actor is None:
+            raise UsageError(
+                f"{self.gin_name()} acts by itself, so its critic's memory is unknown."
+            )
+        return actor.see(state, observation, carry, head)
 
     def _given_actor(self, method: str) -> Actor:
         if self.actor is None:

@@ -9,7 +9,7 @@ import dataclasses
 
 import tensorflow as tf
 
-from rlzoo.algorithms.base import task_modes
+from rlzoo.algorithms.base import search_spaces, task_modes
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.algorithms.base.policy_steps import PolicyStep, Surrogate, TrustRegion
 from rlzoo.buffers import OnPolicy
@@ -47,6 +47,7 @@ class MetaLearner(Algorithm):
     """Learns weights from which a few steps of the policy gradient solve any task of a family."""
 
     action_spaces = ALL_SPACES
+    search_space = search_spaces.META
     takes_masks = True
     usual_steps = 2_000_000
 

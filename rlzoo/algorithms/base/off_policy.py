@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box
 
+from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.buffers import Buffer, OnPolicy, Replay
 from rlzoo.core.component import setting
@@ -31,6 +32,8 @@ class OffPolicy(Algorithm):
 
     A subclass keeps `self.features.init()` under the key `observations` of its state.
     """
+
+    search_space = search_spaces.OFF_POLICY
 
     sampler: Sampler = setting(Rollouts(num_envs=1, steps=8), "Collects experience.")
     buffer: Buffer = setting(Replay(), "Keeps it, and gives batches of it.")

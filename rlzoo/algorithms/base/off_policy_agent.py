@@ -17,7 +17,16 @@ from rlzoo.feed import Feed, FeedSpec, transition_spec
 from rlzoo.maths import gradients, random, trees
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import Actor, Features, Memory, Optimizer, Torso, settings
+from rlzoo.networks import (
+    ActionValues,
+    Actor,
+    Critics,
+    Features,
+    Memory,
+    Optimizer,
+    Torso,
+    settings,
+)
 from rlzoo.networks.encoders import EncoderChoice
 from rlzoo.networks.optimizers import Loss
 from rlzoo.samplers import ClipRewards, Processor
@@ -161,6 +170,28 @@ class OffPolicyAgent(OffPolicy):
         )
         optimizer = {**state["optimizer"], name: moments}
         return {**state, "params": trees.merged(params, moved), "optimizer": optimizer}, outputs
+
+    def action_values(self, state: Tree, observation: Tree, carry: Tree, action: Tree) -> tf.Tensor:
+        params = state["params"]
+        if isinstance(self.policy, ActionValues):
+            q = self.q(params, self.seen_by("policy", state, observation, carry))
+            q = q if action is None else self.policy.value(q, action)
+        elif isinstance(self.value, Critics):
+            x = self.seen_by("value", state, observation, carry)
+            q = self.value.estimate(params["value"], x, action)
+        else:
+            return super().action_values(state, observation, carry, action)
+        allowed = self.allowed(observation) if action is None else None
+        return q if allowed is None else tf.where(allowed, q, -math.inf)
+
+    def state_values(
+        self, state: Tree, observation: Tree, carry: Tree, reward_scale: tf.Tensor
+    ) -> tf.Tensor:
+        return self.action_values(state, observation, carry, self.greedy(state, observation, carry))
+
+    def q(self, params: Tree, x: tf.Tensor) -> tf.Tensor:
+        """Where the `policy` is `ActionValues`, the value of every action, as [batch, actions]."""
+        return self.policy.outputs(params["policy"], x)
 
     def targets(self, state: Tree) -> Tree:
         """All of `params`, with the target networks in place of those that have one."""

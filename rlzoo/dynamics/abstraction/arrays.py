@@ -5,6 +5,7 @@ from typing import Any, get_args
 import numpy as np
 import tensorflow as tf
 
+from rlzoo.core import runtime
 from rlzoo.core.errors import UsageError, nearest
 from rlzoo.dynamics.abstraction import model
 from rlzoo.dynamics.abstraction.model import AbstractModel, Loss
@@ -35,6 +36,7 @@ def learn_model(
             the expected prediction.
         num_actions: By default, one more than the largest action.
     """
+    runtime.settle_threads()
     if loss not in get_args(Loss):
         raise UsageError(f"There is no loss {loss!r}.{nearest(str(loss), get_args(Loss))}")
     p = _array("probabilities", probabilities)

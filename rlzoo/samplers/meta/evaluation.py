@@ -12,6 +12,7 @@ from rlzoo.environments.factory import Env
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import child_seed
 from rlzoo.samplers.evaluation import Evaluation, Evaluator, Interrupted, run_episodes
+from rlzoo.samplers.infos import over_episodes
 from rlzoo.samplers.meta.adaptation import Adaptation
 from rlzoo.samplers.meta.waves import Ending
 from rlzoo.samplers.trained_policy import TrainedPolicy
@@ -19,7 +20,7 @@ from rlzoo.samplers.trained_policy import TrainedPolicy
 
 @dataclasses.dataclass(frozen=True)
 class MetaEvaluation(Evaluation):
-    """`returns` and `lengths` are each task's means after the last step.
+    """`returns` and `lengths` are each task's means after the last step, and `info` is of then.
 
     `cut_off` counts the tasks in which an episode of any round was cut off.
     """
@@ -55,14 +56,20 @@ class MetaEvaluator(Evaluator):
     """Takes as many tasks as there are seeds, in batches of the player's size."""
 
     def __init__(
-        self, adaptation: Adaptation, seeds: Sequence[int], steps: int, film: TaskFilm | None
+        self,
+        adaptation: Adaptation,
+        seeds: Sequence[int],
+        steps: int,
+        film: TaskFilm | None,
+        log_info: Sequence[str],
     ) -> None:
+        self._keys = log_info
         self._adaptation, self._seeds, self._steps, self._film = adaptation, seeds, steps, film
 
     def run(self, params: Tree, interrupts: Sized = ()) -> MetaEvaluation:
         returns: list[list[float]] = [[] for _ in range(self._steps + 1)]
         lengths: list[float] = []
-        cut_off = 0
+        cut_off, told = 0, []
         while len(lengths) < len(self._seeds):
             seed, wanted = self._seeds[len(lengths)], len(self._seeds) - len(lengths)
             tasks = self._adaptation.player.sample_tasks(seed)
@@ -75,13 +82,15 @@ class MetaEvaluator(Evaluator):
                 was_cut |= played.unfinished.any(axis=-1)
             cut_off += int(was_cut[:wanted].sum())
             lengths += played.lengths[:wanted].tolist()
+            told += [own for task in range(len(tasks))[:wanted] for own in played.told_in(task)]
             if self._film:
                 for index, task in enumerate(tasks[:wanted]):
                     adapted = [leaf[index] for leaf in played.params]
                     for shown in (params, adapted) if self._steps else (params,):
                         self._film.show(task, shown, child_seed(seed, index, 0))
         by_step = np.mean(returns, axis=1).tolist()
-        return MetaEvaluation(by_step[-1], returns[-1], lengths, cut_off, by_step)
+        info = over_episodes(told, self._keys)
+        return MetaEvaluation(by_step[-1], returns[-1], lengths, cut_off, by_step, info=info)
 
     def close(self) -> None:
         self._adaptation.player.close()

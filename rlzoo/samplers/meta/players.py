@@ -17,6 +17,7 @@ from rlzoo.maths.trees import Tree
 from rlzoo.samplers.faults import first_fault
 from rlzoo.samplers.runners import Policy
 from rlzoo.samplers.sampler import Metrics
+from rlzoo.samplers.vector import VectorEnv
 from rlzoo.spaces import Spaces, masks
 
 # Bytes for each step that differentiating through even a small network keeps.
@@ -58,6 +59,8 @@ class Round:
     Attributes:
         scores: The undiscounted returns as [task, episode], before any wrapper scaled them.
         unfinished: Likewise, whether an episode was cut off.
+        infos: What its steps' infos held, to log.
+        told: By task and episode, the means of that.
     """
 
     params: list[np.ndarray]
@@ -65,6 +68,10 @@ class Round:
     scores: np.ndarray
     unfinished: np.ndarray
     infos: Metrics
+    told: dict[tuple[int, int], dict[str, float]] = dataclasses.field(default_factory=dict)
+
+    def told_in(self, task: int) -> list[dict[str, float]]:
+        return [self.told.get((task, episode), {}) for episode in range(self.scores.shape[1])]
 
     @property
     def returns(self) -> np.ndarray:
@@ -95,6 +102,11 @@ class Player(abc.ABC):
     @abc.abstractmethod
     def play(self, params: list[np.ndarray], seed: int) -> Round:
         """`params` have a leading task axis."""
+
+    @property
+    def envs(self) -> VectorEnv | None:
+        """Its environments, unless they are compiled."""
+        return None
 
     def start(self) -> None:  # noqa: B027
         """Makes environments, if there are any."""

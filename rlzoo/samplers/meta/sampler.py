@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ import tensorflow as tf
 from rlzoo.compiled import CompiledEnv, CompiledTasks
 from rlzoo.core.component import setting
 from rlzoo.core.errors import RunError, UsageError
+from rlzoo.core.metrics import INFO, SUCCESS
 from rlzoo.environments import families
 from rlzoo.environments.factory import Env
 from rlzoo.environments.horizons import find_horizon
+from rlzoo.environments.orders import Order
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import Purpose, episode_seed
 from rlzoo.samplers.evaluation import Evaluator, Trial
+from rlzoo.samplers.journal import Journal
 from rlzoo.samplers.meta.adaptation import Adaptation, AdaptivePolicy
 from rlzoo.samplers.meta.compiled import CompiledPlayer
 from rlzoo.samplers.meta.evaluation import MetaEvaluation, MetaEvaluator, TaskFilm
@@ -59,7 +63,9 @@ class MetaSampler(Sampler):
                 policy, world.spaces, params, stochastic=True, compile=world.compile
             )
             film = TaskFilm(player, trial.filmed, self._ending(trial.max_steps))
-        return MetaEvaluator(self._tester(world, policy, params, trial), trial.seeds, steps, film)
+        return MetaEvaluator(
+            self._tester(world, policy, params, trial), trial.seeds, steps, film, world.log_info
+        )
 
     def practise(
         self,
@@ -118,8 +124,7 @@ class MetaSampler(Sampler):
     def _tester(self, world: World, policy: Policy, params: Tree, trial: Trial) -> Adaptation:
         tasks = min(self.tasks, len(trial.seeds))
         sized = dataclasses.replace(self, tasks=tasks, episodes=self.eval_episodes or self.episodes)
-        quiet = dataclasses.replace(world, log_info=())
-        adaptation = sized.adaptation(quiet, policy, trees.spec_of(params), trial.max_steps)
+        adaptation = sized.adaptation(world, policy, trees.spec_of(params), trial.max_steps)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(adaptation.player.close)
             adaptation.player.start()
@@ -135,13 +140,14 @@ class MetaSampler(Sampler):
 
 
 class _MetaCollector(Collector):
-    """A batch is whole episodes from seeds of their own, so there is nothing to save."""
+    """A batch is whole episodes from seeds of their own, so only orders are saved."""
 
     traced = False
 
     def __init__(self, sampler: MetaSampler, world: World) -> None:
         self._sampler, self._world = sampler, world
         self._players: list[Player] = []
+        self._journal = Journal(self._deliver, 1)
 
     def bind(self, policy: Policy, params_spec: Tree) -> Roller:
         steps = adaptation_steps(policy, None)
@@ -158,9 +164,15 @@ class _MetaCollector(Collector):
             metrics = {f"episode/return_{i}": r.returns.tolist() for i, r in enumerate(rounds)}
             metrics["episode/return"] = rounds[-1].returns.tolist()
             metrics["episode/length"] = rounds[-1].lengths.tolist()
+            metrics |= rounds[-1].infos
+            if INFO + SUCCESS in metrics:
+                # One number for each task, as the lengths have.
+                told = map(rounds[-1].told_in, range(len(tasks)))
+                shares = [np.mean([own.get(SUCCESS, 0.0) for own in task]) for task in told]
+                metrics[INFO + SUCCESS] = list(map(float, shares))
             if (was_cut := np.any([r.unfinished for r in rounds], axis=(0, 2))).any():
                 metrics["episode/cut_off"] = [float(was_cut.sum())]
-            return state, carry, batch, (int(batch["valid"].sum()), metrics | rounds[-1].infos)
+            return state, carry, batch, (int(batch["valid"].sum()), metrics)
 
         return Roller(rollout, trees.batched(player.spec, steps + 1), (), player.backend)
 
@@ -168,15 +180,27 @@ class _MetaCollector(Collector):
         return report
 
     def snapshot(self) -> Tree:
-        return {}
+        return self._journal.snapshot()
 
     def start(self, snapshot: Tree | None) -> None:
         for player in self._players:
             player.start()
+        if snapshot:
+            self._journal.restore(snapshot)
+        self._journal.begin()
+        self._journal.catch_up()
+
+    def order(self, order: Order) -> list[Any]:
+        is_compiled = isinstance(self._world.example, CompiledEnv)
+        return super().order(order) if is_compiled else self._journal.give(order)
 
     def close(self) -> None:
         for player in self._players:
             player.close()
+
+    def _deliver(self, order: Order, place: int, indices: Sequence[int]) -> list[Any]:
+        vectors = filter(None, (player.envs for player in self._players))
+        return [x for envs in vectors for x in envs.deliver(order, place, range(len(envs)))]
 
     def _whole(self, played: Round) -> Round:
         """Only a horizon that the user gave may cut an episode off."""

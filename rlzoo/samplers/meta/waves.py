@@ -17,8 +17,8 @@ from rlzoo.feed import Feed
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import child_seed
+from rlzoo.samplers.infos import InfoValues
 from rlzoo.samplers.meta.players import PerTask, Player, Round, Shape, check_paths
-from rlzoo.samplers.results import InfoValues
 from rlzoo.samplers.sampler import World
 from rlzoo.samplers.stepper import Leaves, Position, Stepper
 from rlzoo.samplers.vector import VectorEnv
@@ -66,6 +66,10 @@ class WavePlayer(Player):
         self._fresh_statistics: Leaves = []
         self.spec, self.backend = shape.spec(world.spaces, actor.stored_spec), actor.backend
 
+    @property
+    def envs(self) -> VectorEnv:
+        return self._envs
+
     def start(self) -> None:
         self._envs.open()
         [self._fresh_statistics] = self._envs.call(read_statistics, {0: ()})
@@ -87,9 +91,9 @@ class WavePlayer(Player):
 
     def play(self, params: Leaves, seed: int) -> Round:
         self._actor.load(params)
-        infos, size = InfoValues(self._world.log_info), (self._shape.tasks, self._shape.episodes)
+        size = self._shape.tasks, self._shape.episodes
         paths, scores, unfinished = trees.zeros(self.spec), np.zeros(size), np.zeros(size, bool)
-        played = Round(params, paths, scores, unfinished, infos.values)
+        played = Round(params, paths, scores, unfinished, {})
         generator = np.random.default_rng([seed, 1])
         noise = (
             [kind.draw_array(generator, len(self._envs)) for kind in self._actor.noise]
@@ -97,7 +101,12 @@ class WavePlayer(Player):
         )
         with stepping(self._envs.envs[0]):
             for first in range(0, self._shape.episodes, self._copies):
-                self._play_wave(played, first + self._copy, seed, noise, infos)
+                infos, episode = InfoValues(self._world.log_info), first + self._copy
+                self._play_wave(played, episode, seed, noise, infos)
+                for name, values in infos.values.items():
+                    played.infos.setdefault(name, []).extend(values)
+                for index, means in infos.by_copy().items():
+                    played.told[self._task[index], episode[index]] = means
         return played
 
     def _play_wave(
@@ -129,6 +138,8 @@ class WavePlayer(Player):
             played.scores[task[live], episode[live]] += steps.scores[:, live].sum(axis=0)
             for index in steps.end.live:
                 played.unfinished[task[index], episode[index]] = ends[index] == stop < limits[index]
+                if ends[index] == stop:
+                    infos.end(steps.infos[index], index)
             time, live = stop, [index for index in steps.end.live if ends[index] > stop]
             position = dataclasses.replace(steps.end, live=live)
 

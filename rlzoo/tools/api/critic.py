@@ -1,7 +1,6 @@
 """A run's value estimates along a trajectory, for each of its reward signals."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +9,11 @@ import tensorflow as tf
 
 from rlzoo.core import gin_state
 from rlzoo.core.errors import UsageError
-from rlzoo.maths import random
-from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
 from rlzoo.runs.folder import RunFolder
 from rlzoo.tools.api.experiments import PathLike, without_environment
 from rlzoo.tools.api.samples import given_observations, given_samples
-from rlzoo.training.protocols import RewardScaler, Valued
+from rlzoo.training.protocols import Valued
 from rlzoo.training.saved_state import SavedState
 
 _PLACE = "Step {} of the trajectory"
@@ -83,13 +80,4 @@ def load_critic(run_dir: PathLike, *, trust: bool = False) -> Critic:
     with without_environment(run_dir, "last", trust) as (_, algorithm, _):
         if not isinstance(algorithm, Valued) or algorithm.multi_agent:
             raise UsageError(f"{algorithm.gin_name()} has no value for each reward signal.")
-        saved = SavedState(RunFolder(run_dir), algorithm)
-        slot = Slot("algorithm", algorithm.init(tf.constant(random.make_key())))
-        slot.restore(saved.of_algorithm())
-        return Critic(algorithm, slot.read(), _reward_scale(saved))
-
-
-def _reward_scale(saved: SavedState) -> float:
-    """What the rewards that the values were last fitted to had been multiplied by."""
-    latest = (pair for stage in saved.of_processors()[-1:] for pair in stage)
-    return math.prod(float(x.reward_scale(own)) for x, own in latest if isinstance(x, RewardScaler))
+        return Critic(algorithm, *SavedState(RunFolder(run_dir), algorithm).for_judging())

@@ -4,16 +4,17 @@ import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.configuration.builder import Builder
 from rlzoo.configuration.resolved import value_text
 from rlzoo.configuration.statements import Binding, Statements
-from rlzoo.core import gin_state
+from rlzoo.core import gin_state, runtime
 from rlzoo.core.errors import UsageError
 from rlzoo.environments import wrappers
+from rlzoo.environments.loans import Loan, as_source
 from rlzoo.maths.trees import Tree
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.folder import RunFolder
@@ -33,6 +34,7 @@ def without_environment(
     run_dir: PathLike, checkpoint: str, trust: bool
 ) -> Iterator[tuple[Experiment, Algorithm, Tree]]:
     run = SavedRun(run_dir, trust)
+    runtime.settle_threads()
     with policy_settings(run) as experiment:
         yield experiment, *_load(run.folder, experiment, checkpoint)
 
@@ -90,21 +92,42 @@ def reopened(
         yield experiment, dataclasses.replace(world, spaces=algorithm.spaces), algorithm, params
 
 
+def statements_of(
+    gin_file: PathLike | Sequence[PathLike] | None, gin_param: str | Sequence[str] | None
+) -> Statements:
+    statements = Statements()
+    for name in [gin_file] if isinstance(gin_file, str | os.PathLike) else gin_file or []:
+        statements.add_file(name)
+    statements.add_parameters([gin_param] if isinstance(gin_param, str) else gin_param or [])
+    return statements
+
+
 @contextlib.contextmanager
 def configured(
     statements: Statements, settings: Mapping[str, Any], skip: Collection[str] = ()
 ) -> Iterator[tuple[Experiment, Builder]]:
+    """`built`, with gin as it was once the block is over."""
+    with gin_state.isolated():
+        yield built(statements, settings, skip)
+
+
+def built(
+    statements: Statements, settings: Mapping[str, Any], skip: Collection[str] = ()
+) -> tuple[Experiment, Builder]:
     """Builds the experiment. With `skip`, the run is only read, and imports may fail."""
     statements.next_layer()
     for name, value in given(settings).items():
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        value = as_source(value) if name == "env" else value
         statements.bindings.append(Binding("", "train", name, value, f"--{name}", statements.layer))
         statements.text += f"train.{name} = {value_text(value)}\n"
-    with gin_state.isolated():
-        builder = Builder(statements, lenient=bool(skip))
-        experiment = builder.build(Experiment, skip)
-        gin_state.complete()
-        yield experiment, builder
+    builder = Builder(statements, lenient=bool(skip))
+    experiment = builder.build(Experiment, skip)
+    gin_state.complete()
+    # Those that a run was saved with are for making its environment, which this one stands for.
+    if isinstance(experiment.env, Loan) and settings.get("env_kwargs"):
+        experiment.env.refuse("env_kwargs are for making it")
+    return experiment, builder
 
 
 def given(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.algorithms.base.by_hand import ByHand, TrainsByHand
-from rlzoo.core import gin_state
+from rlzoo.core import gin_state, runtime
 from rlzoo.core.errors import RunError, UsageError
 from rlzoo.core.generators import seeded_globals
 from rlzoo.environments.factory import make_env, spaces_of
@@ -53,6 +53,7 @@ class Learner:
                 f"A Learner cannot use {algorithm.gin_name()}.{name}, since {reason}. Train with "
                 "rlzoo.train, and act with rlzoo.load_policy."
             )
+        runtime.settle_threads()
         fitted: Any = algorithm.with_spaces(_spaces(env))
         self._algorithm = fitted
         self._team: Team = fitted.spaces

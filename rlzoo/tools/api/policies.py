@@ -1,23 +1,29 @@
 """A run's policy at play: scored, adapted to a task, or loaded for a user to call."""
 
 import contextlib
-import copy
 import logging
+import math
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rlzoo.algorithms.base.algorithm import Algorithm
-from rlzoo.core import gin_state
 from rlzoo.core.errors import UsageError
+from rlzoo.maths import trees
+from rlzoo.maths.trees import Tree
+from rlzoo.policies.loaded import AdaptedPolicy, LoadedPolicy, Weights, acting_only
+from rlzoo.policies.programs import Programs
+from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers import Sampler
 from rlzoo.samplers.episodes import Purpose, episode_seed
 from rlzoo.samplers.evaluation import Evaluation, Trial, check_episodes
-from rlzoo.samplers.trained_policy import AdaptedPolicy, MaskedPolicy, TeamPolicy, TrainedPolicy
-from rlzoo.spaces import masks
-from rlzoo.spaces.teams import Team
+from rlzoo.samplers.sampler import World
 from rlzoo.tools.api.experiments import PathLike, reopened, without_environment
 from rlzoo.tools.api.video import filming
+from rlzoo.training.experiment import Experiment
 from rlzoo.training.protocols import TaskSampler
+from rlzoo.training.saved_state import SavedState
+
+_Loaded = TypeVar("_Loaded", bound=LoadedPolicy)
 
 _log = logging.getLogger(__name__)
 
@@ -40,24 +46,42 @@ def evaluate(
     Args:
         run_dir: The run's folder.
         episodes: How many to play. For a meta-learner, how many tasks to adapt to.
-        env: Another environment with the same spaces. The run's arguments and wrappers apply.
+        env: Another environment with the same spaces, its name or its maker. The run's wrappers
+            apply, and its arguments too unless the environment is made already.
         seed: Chooses the episodes.
         checkpoint: "last", or "best" for the one that did best in periodic evaluation.
         stochastic: Samples actions as in training, and does not take the greedy one.
         adaptation_steps: For a meta-learner, if not as many as it took in training.
         video: An .mp4 or .gif file to draw the episodes in.
         trust: Runs whatever code the folder names, though the run is not your own.
-        **settings: Other fields of `train` for this call alone, such as `env_kwargs`.
+        **settings: Other fields of `train` for this call alone, such as `log_info`.
     """
     check_episodes(episodes)
     with reopened(run_dir, checkpoint, trust, env=env, **settings) as opened:
-        experiment, world, policy, params = opened
-        seeds = [episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes)]
-        with contextlib.nullcontext() if video is None else filming(world, Path(video)) as filmed:
-            trial = Trial(seeds, experiment.eval_max_steps, stochastic, adaptation_steps, filmed)
-            with contextlib.closing(policy.evaluator(world, params, trial)) as evaluator:
-                evaluation = evaluator.run(params)
+        return scored(*opened, episodes, seed, stochastic, adaptation_steps, video)
+
+
+def scored(
+    experiment: Experiment,
+    world: World,
+    policy: Algorithm,
+    params: Tree,
+    episodes: int,
+    seed: int,
+    stochastic: bool,
+    adaptation_steps: int | None,
+    video: PathLike | None,
+) -> Evaluation:
+    """`evaluate`, of a policy that is at hand."""
+    check_episodes(episodes)
+    seeds = [episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes)]
+    with contextlib.nullcontext() if video is None else filming(world, Path(video)) as filmed:
+        trial = Trial(seeds, experiment.eval_max_steps, stochastic, adaptation_steps, filmed)
+        with contextlib.closing(policy.evaluator(world, params, trial)) as evaluator:
+            evaluation = evaluator.run(params)
     _warn_of_cuts(evaluation, policy.sampler, experiment.eval_max_steps)
+    for key in (key for key, value in evaluation.info.items() if math.isnan(value)):
+        _log.warning(f"No episode's info held a number under '{key}'.")
     return evaluation
 
 
@@ -92,11 +116,9 @@ def adapt(
         seed = episode_seed(Purpose.FINAL_EVALUATION, seed)
         trial = Trial([seed], experiment.eval_max_steps, adaptation_steps=steps)
         params, practice = sampler.practise(task, world, policy, params, trial, episodes)
-        trained = TrainedPolicy(
-            _outlasting(policy), world.spaces, params, stochastic=stochastic, compile=world.compile
-        )
+        weights = acting_only(params, f"{policy.gin_name()} has no values once it has adapted.")
+        adapted = _ready(AdaptedPolicy, policy, world.compile, weights, stochastic)
     _warn_of_cuts(practice, sampler, trial.max_steps)
-    adapted = AdaptedPolicy(trained)
     adapted.mean_return_by_adaptation_step = practice.mean_return_by_adaptation_step
     adapted.cut_off = practice.cut_off
     return adapted
@@ -104,26 +126,33 @@ def adapt(
 
 def load_policy(
     run_dir: PathLike, checkpoint: str = "last", *, stochastic: bool = False, trust: bool = False
-) -> TrainedPolicy | MaskedPolicy | TeamPolicy:
+) -> LoadedPolicy:
     """A run's policy, from its "last" or "best" checkpoint. It needs no environment.
 
     With `trust`, it runs whatever code the folder names, though the run is not your own.
     """
+    folder = RunFolder(RunFolder(run_dir).path.absolute())
     with without_environment(run_dir, checkpoint, trust) as (experiment, algorithm, params):
-        spaces, compile = algorithm.spaces, experiment.compile
-        policy = TrainedPolicy(
-            _outlasting(algorithm), spaces, params, stochastic=stochastic, compile=compile
+
+        def state() -> tuple[Tree, float]:
+            # Read only if it is asked for, as it is many times the policy's size.
+            saved = SavedState(folder, algorithm, checkpoint)
+            if trees.digest(saved.policy["params"]) != trees.digest(params):
+                raise UsageError(f"{folder.path} has trained on. Load it again to see its values.")
+            return saved.for_judging()
+
+        return _ready(
+            LoadedPolicy, algorithm, experiment.compile, Weights(params, state), stochastic
         )
-    if isinstance(spaces, Team):
-        return TeamPolicy(policy, spaces)
-    return MaskedPolicy(policy) if masks.is_masked(spaces) and algorithm.takes_masks else policy
 
 
-def _outlasting(algorithm: Algorithm) -> Algorithm:
-    """Uncompiled, `act` runs at each call, and must still find the run's gin bindings."""
-    lasting = copy.copy(algorithm)
-    object.__setattr__(lasting, "act", gin_state.with_own_bindings(algorithm.act))
-    return lasting
+def _ready(
+    kind: type[_Loaded], algorithm: Algorithm, compile: bool, weights: Weights, stochastic: bool
+) -> _Loaded:
+    """What keeps it from acting shows here, and not at its first call."""
+    programs = Programs(algorithm, compile)
+    programs.actor(weights.params, 1, greedy=not stochastic)
+    return kind(programs, weights, stochastic)
 
 
 def _warn_of_cuts(evaluation: Evaluation, sampler: Sampler, max_steps: int) -> None:

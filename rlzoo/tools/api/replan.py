@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from rlzoo.core.errors import UsageError
 from rlzoo.maths.trees import Tree
+from rlzoo.policies.loaded import LoadedPolicy, acting_only
+from rlzoo.policies.programs import Programs
 from rlzoo.runs.archives import damaged_blocks
 from rlzoo.runs.folder import RunFolder
-from rlzoo.samplers.trained_policy import MaskedPolicy, TrainedPolicy
 from rlzoo.spaces import masks
 from rlzoo.tools.api.experiments import PathLike, without_environment
 from rlzoo.tools.api.samples import given_observations
@@ -31,7 +32,7 @@ def replan(
     *,
     goal: Sequence[Any] | None = None,
     trust: bool = False,
-) -> TrainedPolicy | MaskedPolicy:
+) -> LoadedPolicy:
     """A model-learning run's policy for a new goal, with no new steps and no training.
 
     Args:
@@ -51,8 +52,8 @@ def replan(
                 f"{lost:,} of the run's {salvage.held:,} transitions are damaged, and left out."
             )
         params = _replanned(algorithm, params, dataset, reward, terminated, goal)
-        policy = TrainedPolicy(algorithm, algorithm.spaces, params)
-    return MaskedPolicy(policy) if masks.is_masked(algorithm.spaces) else policy
+        weights = acting_only(params, "A policy with a new plan does not tell its values.")
+        return LoadedPolicy(Programs(algorithm, compile=True), weights)
 
 
 def _replanned(

@@ -64,6 +64,10 @@ class SavedRun:
             *(f"writing through the link {link} -> {os.readlink(link)}" for link in links),
         )
 
+    def require_trust(self, finding: str) -> None:
+        """For what only training uses, and that no audit of statements can vouch for."""
+        self._admitted(Statements(), finding)
+
     def rewrite(self, resolved: str) -> None:
         """Code that was only trusted for one call does not become the user's own by this."""
         if self._is_signed or not self._trust:

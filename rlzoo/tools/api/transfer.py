@@ -30,12 +30,13 @@ def suited_to_initial_weights(experiment: Experiment) -> Experiment:
         return suited(experiment, run)
 
 
-def take_weights(trainer: Trainer, run_dir: PathLike) -> None:
+def take_weights(trainer: Trainer, run_dir: PathLike, checkpoint: str) -> None:
     """Gives a trainer that has not begun what a run has learnt, if that means the same to it."""
     ours = trainer.algorithm
     with _source(run_dir, ours) as run:
         theirs = completed(_algorithm_of(run), ours, _with_stand_in)
-        params, account = inherit(trainer, SavedState(run.folder, theirs), str(run.folder.path))
+        saved = SavedState(run.folder, theirs, checkpoint)
+        params, account = inherit(trainer, saved, str(run.folder.path))
         require_same_meaning(theirs, params, ours, trainer.policy_params())
     _log.info(account)
 
@@ -57,6 +58,8 @@ def require_same_policy(trainer: Trainer, run: SavedRun) -> None:
 def _source(run_dir: PathLike, ours: Any) -> Iterator[SavedRun]:
     path = RunFolder(run_dir).path
     try:
+        if path.suffix == ".npz":
+            raise UsageError("Name the run's folder, and set train.initial_checkpoint = 'best'.")
         yield SavedRun(path, trust=None, vouched=list(_code_of(ours)))
     except UsageError as error:
         raise UsageError(f"train.initial_weights cannot take {path}. {error}") from None

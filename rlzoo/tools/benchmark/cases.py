@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from rlzoo.configuration.statements import Statements
+from rlzoo.core.metrics import Metric
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -15,6 +16,7 @@ class Case:
         statements: All of its gin, so that a worker needs none of the files.
         label: Stands for the algorithm's name in comparisons.
         variant: Its point of the grid, as `target=value`.
+        metric: What it is scored by. `least`, `most` and `published` are values of that.
         teacher: Its run of the same seed is recorded, for `demonstrations` episodes.
     """
 
@@ -27,7 +29,9 @@ class Case:
     preset: str | None
     label: str | None
     variant: tuple[str, ...]
+    metric: Metric
     least: float | None
+    most: float | None
     published: dict[str, Any] | None
     teacher: "Case | None"
     demonstrations: int

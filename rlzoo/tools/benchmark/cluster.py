@@ -86,7 +86,7 @@ class _Scratch(Disk):
         super().__init__(Path(tempfile.gettempdir(), f"rlzoo-{uuid.uuid4().hex}"))
 
     def execute(self, job: Job) -> Any:
-        os.environ[runtime.CORES] = str(job.threads)
+        os.environ[runtime.CORES] = str(job.cores)
         # Ray would end the actor, before its checkpoint has been fetched.
         with contextlib.suppress(interrupts.Terminated):
             return execute(job, self.root)
@@ -113,9 +113,14 @@ class _Calling:
 
 
 class _RayProcess:
-    def __init__(self, ray: Any, root: Path, threads: int) -> None:
+    def __init__(self, ray: Any, root: Path, cores: int) -> None:
         self._ray, self._disk = ray, Disk(root)
-        self._actor = ray.remote(_Scratch).options(num_cpus=threads, max_concurrency=2).remote()
+        # More than any node has would wait for ever.
+        most = max(
+            (node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]), default=0
+        )
+        cpus = min(cores, int(most) or cores)
+        self._actor = ray.remote(_Scratch).options(num_cpus=cpus, max_concurrency=2).remote()
         self._scratch: Any = _Calling(ray, self._actor)
         self._is_training = self._is_interrupted = False
 

@@ -1,6 +1,7 @@
 """The folder of a suite's run: an ordinary one, with its settings, its score or its failure."""
 
 import itertools
+import math
 import re
 import shutil
 from pathlib import Path
@@ -12,6 +13,9 @@ from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.folder import SCORE_FORMAT, RunFolder
 from rlzoo.tools.benchmark.cases import Run
 from rlzoo.tools.benchmark.jobs import Facts, Failure
+
+# Keys that `score.json` has only if they differ from these.
+_OPTIONAL = {"metric": "return", "minimize": False, "most": None}
 
 
 class SuiteRunFolder(RunFolder):
@@ -92,10 +96,12 @@ class SuiteRunFolder(RunFolder):
         try:
             scoring = saved["format"], saved["episodes"], saved["adaptation_steps"]
             float(saved["evaluation"]["mean_return"] + saved["steps"] + saved["seconds"])
-            score = {**saved, **self._labels(suite, saved["algorithm"])}
-        except (KeyError, TypeError):
+            lacks_metric = math.isnan(case.metric.of(saved["evaluation"]))
+            kept = {key: value for key, value in saved.items() if key not in _OPTIONAL}
+            score = {**kept, **self._labels(suite, saved["algorithm"])}
+        except (KeyError, TypeError, AttributeError):
             return None
-        if scoring != (SCORE_FORMAT, case.episodes, case.adaptation_steps):
+        if lacks_metric or scoring != (SCORE_FORMAT, case.episodes, case.adaptation_steps):
             return None
         return score if score == saved and not self.failure.exists() else self._write_score(score)
 
@@ -131,6 +137,7 @@ class SuiteRunFolder(RunFolder):
 
     def _labels(self, suite: str, algorithm: str) -> dict[str, Any]:
         case = self._run.case
+        own = {"metric": case.metric.name, "minimize": case.metric.minimize, "most": case.most}
         return {
             "suite": suite,
             "case": case.name,
@@ -138,6 +145,7 @@ class SuiteRunFolder(RunFolder):
             "preset": case.preset,
             "least": case.least,
             "published": case.published,
+            **{key: value for key, value in own.items() if value != _OPTIONAL[key]},
         }
 
     def _write_score(self, score: dict[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,10 @@ from rlzoo.tools.benchmark.jobs import Job
 from rlzoo.tools.benchmark.pool import Lost
 from rlzoo.tools.benchmark.worker import execute
 
+# SIGTERM would count as a second signal, where the first went to the whole group. On Windows, which
+# has no other, it ends a run at once, and that goes on from its last checkpoint.
+_PAUSE = getattr(signal, "SIGUSR1", signal.SIGTERM)
+
 
 class LocalProcess:
     """Takes jobs on its standard input, and ends when that does, as when the caller is killed."""
@@ -45,8 +49,7 @@ class LocalProcess:
         raise Lost(f"Its process {ending(status)}.")
 
     def interrupt(self) -> None:
-        # SIGTERM would count as a second signal, where the first went to the whole group.
-        self._process.send_signal(signal.SIGUSR1)
+        self._process.send_signal(_PAUSE)
 
     def close(self) -> None:
         self._process.kill()
@@ -62,13 +65,14 @@ def _send(message: Any, file: BinaryIO) -> None:
 
 
 def _serve(root: Path) -> None:
-    for number in signal.SIGINT, signal.SIGUSR1:
+    for number in signal.SIGINT, _PAUSE:
         signal.signal(number, signal.SIG_DFL)
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Environments may read and print, and a process that they fork must not hide this one's end.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    os.register_at_fork(after_in_child=answers.close)
+    if os.name == "posix":
+        os.register_at_fork(after_in_child=answers.close)
     sys.stdout = sys.stderr
     jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
 

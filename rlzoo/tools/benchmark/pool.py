@@ -36,10 +36,10 @@ class Process(Protocol):
 class _Worker:
     """Keeps its process from job to job while that fits, to share imports and compiled code."""
 
-    def __init__(self, start: Callable[[int], Process], attempts: int) -> None:
-        self._start, self._attempts = start, attempts
+    def __init__(self, start: Callable[[int], Process], attempts: int, reserves: bool) -> None:
+        self._start, self._attempts, self._reserves = start, attempts, reserves
         self._process: Process | None = None
-        self._threads, self.cases = 0, set[Case]()
+        self._needs, self.cases = (0, 0), set[Case]()
         self._lock, self._interrupted = threading.RLock(), False
 
     def execute(self, job: Job, prepare: Callable[[Job], None]) -> Any:
@@ -77,26 +77,39 @@ class _Worker:
             if self._interrupted:
                 raise Lost("It was interrupted.")
             # TensorFlow's thread count is fixed for a process, and can change a result.
-            if job.threads != self._threads or len(self.cases | {job.case}) > CASES_PER_PROCESS:
+            needs = job.threads, job.cores if self._reserves else 0
+            if needs != self._needs or len(self.cases | {job.case}) > CASES_PER_PROCESS:
                 self.release()
-            self._process, self._threads = self._process or self._start(job.threads), job.threads
+            if self._process is None:
+                self._process, self._needs = self._start(job.cores), needs
             self.cases |= {job.case} if job.run else set()
             return self._process
 
 
 class Pool:
-    """`start` makes a process, given its threads. A job whose process is lost gets `attempts`.
+    """`start` makes a process, given its cores. A job whose process is lost gets `attempts`.
 
+    If a process `reserves` those, it takes no run that needs another number.
     The first of the held `signals` ends the work, and is raised.
     """
 
     def __init__(
-        self, start: Callable[[int], Process], size: int, attempts: int, signals: Sequence[int] = ()
+        self,
+        start: Callable[[int], Process],
+        size: int,
+        attempts: int,
+        signals: Sequence[int] = (),
+        reserves: bool = False,
     ) -> None:
         self._signals = signals
-        self._workers = [_Worker(start, attempts) for _ in range(size)]
+        self._workers = [_Worker(start, attempts, reserves) for _ in range(size)]
         self._threads = concurrent.futures.ThreadPoolExecutor(size)
         self._running: dict[concurrent.futures.Future[Any], tuple[_Worker, Job]] = {}
+        self._waiting: list[Job] = []
+
+    def add(self, job: Job) -> None:
+        """One more for the call of `answers` that is under way."""
+        self._waiting.append(job)
 
     def answers(
         self,
@@ -114,7 +127,8 @@ class Pool:
             prepare: Is called as each job is handed out.
             watch: Is shown those under way, at least once a second.
         """
-        waiting, running = list(jobs), self._running
+        self._waiting = waiting = list(jobs)
+        running = self._running
         while waiting or running:
             busy = {worker for worker, _ in running.values()}
             for worker in (worker for worker in self._workers[:width] if worker not in busy):

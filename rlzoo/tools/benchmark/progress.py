@@ -16,13 +16,13 @@ _MOST_SHOWN = 4
 class Progress:
     """Writes to standard error, unless the `rlzoo` logger is set above INFO."""
 
-    def __init__(self, done: int, total: int) -> None:
+    def __init__(self, done: int, total: int, unit: str = "run") -> None:
         self._quiet = runtime.is_quiet()
         self._done, self._total, self._printed = done, total, time.monotonic()
         self._bar = tqdm(
             initial=done,
             total=total,
-            unit="run",
+            unit=unit,
             smoothing=0,
             dynamic_ncols=True,
             disable=self._quiet or not sys.stderr.isatty(),

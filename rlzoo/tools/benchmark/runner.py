@@ -13,11 +13,11 @@ from rlzoo.core import interrupts, runtime
 from rlzoo.core.errors import UsageError
 from rlzoo.core.files import locking
 from rlzoo.tools.benchmark import cluster
-from rlzoo.tools.benchmark.cases import Case, Run
+from rlzoo.tools.benchmark.cases import Case, Run, Suite
 from rlzoo.tools.benchmark.folders import SuiteRunFolder
 from rlzoo.tools.benchmark.jobs import Facts, Failure, Job
 from rlzoo.tools.benchmark.local import LocalProcess
-from rlzoo.tools.benchmark.outcome import Outcome
+from rlzoo.tools.benchmark.outcome import Outcome, figure
 from rlzoo.tools.benchmark.pool import Pool, Process
 from rlzoo.tools.benchmark.progress import Progress
 from rlzoo.tools.benchmark.suite_file import read_suite
@@ -45,24 +45,47 @@ def benchmark(
         jobs: Runs at a time on this machine. By default, one.
         ray_address: In place of that, a running Ray cluster: `host:port` or `ray://host:port`.
     """
+    check_places(jobs, ray_address)
+    plan, root = read_suite(suite, seeds), Path(output_dir).expanduser()
+    with locked(root):
+        folders, results = _kept(plan, root)
+        if left := {run: folders[run] for run, score in results.items() if score is None}:
+            width = min(jobs or 1, len(left))
+            with pool_at(root, width, ray_address, len(left)) as pool:
+                return scored(
+                    plan, root, pool, width, "The suite is refused, and no run was started."
+                )
+    return _outcome(plan, results)
+
+
+def check_places(jobs: int | None, ray_address: str | None) -> None:
     if jobs is not None and ray_address is not None:
         raise UsageError("Pass jobs or ray_address, not both. A cluster's CPUs set its jobs.")
     if jobs is not None and not 1 <= jobs <= MAX_JOBS:
         raise UsageError(f"The number of jobs must be from 1 to {MAX_JOBS}, not {jobs}.")
     if ray_address is not None:
         cluster.host_and_port(ray_address)
-    plan, root = read_suite(suite, seeds), Path(output_dir).expanduser()
+
+
+def scored(plan: Suite, root: Path, pool: Pool, width: int, refusal: str) -> Outcome:
+    """Does the runs that have no score. `width` workers check their cases first."""
+    folders, results = _kept(plan, root)
+    if left := {run: folders[run] for run, score in results.items() if score is None}:
+        facts = checked(pool, list(dict.fromkeys(run.case for run in left)), width, refusal)
+        with contextlib.closing(Progress(len(folders) - len(left), len(folders))) as shown:
+            results |= _performed(pool, plan.name, left, facts, shown)
+    return _outcome(plan, results)
+
+
+def _kept(plan: Suite, root: Path) -> tuple[dict[Run, SuiteRunFolder], dict[Run, Any]]:
+    """Each run's folder, and its score or None."""
     folders = {run: SuiteRunFolder(root, run) for run in plan.runs()}
-    with _locked(root):
-        for folder in folders.values():
-            folder.require_same_settings()
-        results: dict[Run, Any] = {run: f.kept_score(plan.name) for run, f in folders.items()}
-        if left := {run: folders[run] for run, score in results.items() if score is None}:
-            width = min(jobs or 1, len(left))
-            with _pool(root, width, ray_address, len(left)) as pool:
-                facts = _checked(pool, list(dict.fromkeys(run.case for run in left)), width)
-                with contextlib.closing(Progress(len(folders) - len(left), len(folders))) as shown:
-                    results |= _performed(pool, plan.name, left, facts, shown)
+    for folder in folders.values():
+        folder.require_same_settings()
+    return folders, {run: folder.kept_score(plan.name) for run, folder in folders.items()}
+
+
+def _outcome(plan: Suite, results: dict[Run, Any]) -> Outcome:
     failures = {run.name: str(x) for run, x in results.items() if isinstance(x, Failure)}
     scores: dict[str, list[dict[str, Any]]] = {case.name: [] for case in plan.cases}
     for run in (run for run in results if run.name not in failures):
@@ -70,20 +93,19 @@ def benchmark(
     return Outcome(scores, failures)
 
 
-def _checked(pool: Pool, cases: list[Case], width: int) -> dict[Case, Facts | Failure]:
-    """Refuses the suite for a mistake in any case. Code that breaks only fails its own."""
+def checked(pool: Pool, cases: list[Case], width: int, refusal: str) -> dict[Case, Facts | Failure]:
+    """Refuses all for a mistake in any case. Code that breaks only fails its own."""
     # Every worker gets one, so that they all import TensorFlow at the same time.
     checks = map(Job, itertools.islice(itertools.cycle(cases), max(len(cases), width)))
     answers = {job.case: answer for job, answer in pool.answers(checks, width=width)}
     mistakes: dict[str, str] = {}
     for case in cases:
         if isinstance(answer := answers[case], Failure) and answer.is_mistake:
-            is_located = answer.cause.startswith(case.where.rpartition(" ")[0])
+            is_located = answer.cause.startswith(case.where.rpartition(", line")[0])
             where = "" if is_located else f"{case.where}: "
             mistakes.setdefault(answer.cause, f"In {case.name}: {where}{answer.cause}")
     if mistakes:
-        shown = list(mistakes.values())[:_MOST_MISTAKES_SHOWN]
-        raise UsageError("\n".join(["The suite is refused, and no run was started.", *shown]))
+        raise UsageError("\n".join([refusal, *list(mistakes.values())[:_MOST_MISTAKES_SHOWN]]))
     return answers
 
 
@@ -104,7 +126,7 @@ def _performed(
     teachers = {run.teacher for run in folders}
     broken = {run: facts[run.case] for run in folders if isinstance(facts[run.case], Failure)}
     jobs = {
-        Job(run.case, run.seed, facts[run.case].threads): run
+        Job.of(run.case, run.seed, facts[run.case]): run
         for run in sorted(folders, key=lambda run: run not in teachers)
         if run not in broken
     }
@@ -117,17 +139,17 @@ def _performed(
             progress.end_run(f"{run.name} failed, as {folders[run].failure} tells: {answer}")
         else:
             results[run] = folders[run].note_score(suite, facts[run.case], answer)
-            progress.end_run(f"{run.name} scored {answer['mean_return']:,.2f}")
+            progress.end_run(f"{run.name} scored {figure(run.case.metric.of(answer))}")
     return results
 
 
-def _locked(root: Path) -> contextlib.AbstractContextManager[None]:
-    rival = "Another benchmark is running"
+def locked(root: Path) -> contextlib.AbstractContextManager[None]:
+    rival = "Another benchmark or study is running"
     return locking(root / ".benchmark.lock", role="--output_dir", rival=rival)
 
 
 @contextlib.contextmanager
-def _pool(root: Path, jobs: int, ray_address: str | None, runs: int) -> Iterator[Pool]:
+def pool_at(root: Path, jobs: int, ray_address: str | None, runs: int) -> Iterator[Pool]:
     with contextlib.ExitStack() as stack:
         start: Callable[[int], Process]
         if ray_address is None:
@@ -140,5 +162,6 @@ def _pool(root: Path, jobs: int, ray_address: str | None, runs: int) -> Iterator
             start = stack.enter_context(cluster.connected(ray_address, root))
             # Ray queues what it has no CPU for, and an autoscaler can see that.
             size, attempts = min(runs, MAX_JOBS), _ATTEMPTS_ON_RAY
-        pool = Pool(start, size, attempts, stack.enter_context(interrupts.held()))
+        signals = stack.enter_context(interrupts.held())
+        pool = Pool(start, size, attempts, signals, reserves=ray_address is not None)
         yield stack.enter_context(contextlib.closing(pool))

@@ -12,6 +12,7 @@ from typing import Any
 
 from rlzoo.configuration.statements import Statements
 from rlzoo.core.errors import UsageError, nearest
+from rlzoo.core.metrics import Metric
 from rlzoo.tools.benchmark.cases import Case, Suite
 from rlzoo.tools.benchmark.suites import locate
 from rlzoo.tools.benchmark.tables import Kind, Table
@@ -37,23 +38,27 @@ def _is_seeds(value: Any) -> bool:
     return all(_is_whole(seed, 0, 2**32) for seed in value) and 0 < len(set(value)) == len(value)
 
 
-_TEXT: Kind = (lambda x: isinstance(x, str) and _is_texts(x), "text")
+TEXT: Kind = (lambda x: isinstance(x, str) and _is_texts(x), "text")
 _NAMES: Kind = (lambda x: bool(x) and _is_texts(x), "a name, or a list of names")
-_NUMBER: Kind = (lambda x: type(x) in (int, float) and math.isfinite(x), "a number")
-_COUNT: Kind = (_is_whole, "a whole number from 1 to 1,000,000")
-_TABLE: Kind = (lambda x: isinstance(x, dict), "a table")
-_CASE: dict[str, Kind] = {
+NUMBER: Kind = (lambda x: type(x) in (int, float) and math.isfinite(x), "a number")
+COUNT: Kind = (_is_whole, "a whole number from 1 to 1,000,000")
+TABLE: Kind = (lambda x: isinstance(x, dict), "a table")
+FLAG: Kind = (lambda x: isinstance(x, bool), "true or false")
+CASE: dict[str, Kind] = {
     **dict.fromkeys(_AXES, _NAMES),
-    "total_steps": _NUMBER,
+    "total_steps": NUMBER,
     "gin_param": (_is_texts, "a binding, or a list of bindings"),
-    "grid": _TABLE,
+    "grid": TABLE,
     "seeds": (_is_seeds, f"a count up to {MAX_RUNS:,}, or a list of different seeds"),
-    "episodes": _COUNT,
+    "episodes": COUNT,
     "adaptation_steps": (lambda x: _is_whole(x, 0), "a whole number"),
-    "demonstrations": _TABLE,
-    "method": _TEXT,
-    "least": _NUMBER,
-    "published": _TABLE,
+    "demonstrations": TABLE,
+    "method": TEXT,
+    "metric": TEXT,
+    "minimize": FLAG,
+    "least": NUMBER,
+    "most": NUMBER,
+    "published": TABLE,
 }
 
 
@@ -61,9 +66,9 @@ def read_suite(name: str | os.PathLike[str], seeds: int | None = None) -> Suite:
     """`seeds` is a count that beats those in the file."""
     if seeds is not None and not _is_whole(seeds, most=MAX_RUNS):
         raise UsageError(f"The number of seeds must be from 1 to {MAX_RUNS:,}, not {seeds}.")
-    top = Table.read(locate(name)).check({"summary": _TEXT, "cases": _TABLE, **_CASE})
+    top = Table.read(locate(name)).check({"summary": TEXT, "cases": TABLE, **CASE})
     tables = top.table("cases")
-    entries = [_Entry(top, tables.table(key).check(_CASE), seeds) for key in tables.values]
+    entries = [Entry(top, tables.table(key).check(CASE), seeds) for key in tables.values]
     if not entries:
         raise UsageError(f"{top.path} has no case. Begin one with a line such as [cases.mine].")
     if (count := sum(entry.count_runs() for entry in entries)) > MAX_RUNS:
@@ -79,7 +84,7 @@ def read_suite(name: str | os.PathLike[str], seeds: int | None = None) -> Suite:
     return Suite(top.path.stem, list(cases.values()))
 
 
-class _Entry:
+class Entry:
     """A table of `cases`, with the keys at the top of the file as its defaults."""
 
     def __init__(self, top: Table, own: Table, seeds: int | None) -> None:
@@ -102,16 +107,17 @@ class _Entry:
 
     def cases(self, earlier: dict[str, Case]) -> Iterator[Case]:
         teacher, demonstrations = self._teacher(earlier)
-        published = self._inner("published", {"score": _NUMBER, "source": _TEXT})
+        published = self._inner("published", {"score": NUMBER, "source": TEXT})
         values = self._values
         for chosen, point in itertools.product(_product(self._axes), _product(self._grid)):
             shown = chosen | ({"preset": Path(chosen["preset"]).stem} if "preset" in chosen else {})
             varied = {key: x for key, x in shown.items() if isinstance(values.get(key), list)}
             variant = [f"{target}={value}" for target, value in point.items()]
+            statements = self._statements(chosen, point)
             yield Case(
                 name=_folder_name([self._name, *varied.values(), *variant]),
                 where=self._where,
-                statements=self._statements(chosen, point),
+                statements=statements,
                 seeds=self._seeds,
                 episodes=values.get("episodes", 100),
                 adaptation_steps=values.get("adaptation_steps"),
@@ -119,10 +125,24 @@ class _Entry:
                 label=self._label(varied),
                 variant=tuple(variant),
                 least=float(values["least"]) if "least" in values else None,
+                most=float(values["most"]) if "most" in values else None,
+                metric=self._metric(statements),
                 published=published and {**published, "score": float(published["score"])},
                 teacher=teacher,
                 demonstrations=demonstrations,
             )
+
+    def _metric(self, statements: Statements) -> Metric:
+        """By default, the one that its gin gives the runs."""
+        bound = {str(binding): binding.value for binding in statements.bindings}
+        name, is_low = bound.get("train.metric"), bound.get("train.minimize") is True
+        own = (
+            Metric(name, is_low)
+            if _is_texts(name) and isinstance(name, str)
+            else Metric(minimize=is_low)
+        )
+        name = self._values.get("metric", own.name)
+        return Metric(name, self._values.get("minimize", own.minimize and name == own.name))
 
     def _label(self, varied: dict[str, str]) -> str | None:
         label = self._values.get("method")
@@ -138,18 +158,18 @@ class _Entry:
                 raise UsageError(f"{where}: {error}") from None
         for table in (self._top, self._own):
             for line in _listed(table.values.get("gin_param", [])):
-                _bind(statements, line, table.where("gin_param", item=line))
+                bind(statements, line, table.where("gin_param", item=line))
         named = {**chosen, "total_steps": self._values.get("total_steps")}
         for key in ("algorithm", "env", "total_steps"):
             if (value := named.get(key)) is not None:
                 where = self._holder(key).where(key, item=chosen.get(key, ""))
-                _bind(statements, f"train.{key} = {value!r}", where)
+                bind(statements, f"train.{key} = {value!r}", where)
         for target, value in point.items():
-            _bind(statements, f"{target} = {value}", self._holder("grid").where("grid", target))
+            bind(statements, f"{target} = {value}", self._holder("grid").where("grid", target))
         return statements
 
     def _teacher(self, earlier: dict[str, Case]) -> tuple[Case | None, int]:
-        wanted = self._inner("demonstrations", {"case": _TEXT, "episodes": _COUNT})
+        wanted = self._inner("demonstrations", {"case": TEXT, "episodes": COUNT})
         if wanted is None:
             return None, 0
         name, table = wanted["case"], self._holder("demonstrations")
@@ -175,12 +195,17 @@ def _grid(table: Table, prefix: str = "") -> Iterator[tuple[str, list[str]]]:
         if isinstance(values, dict):
             yield from _grid(table.table(key), f"{prefix}{key}.")
         elif isinstance(values, list) and values:
-            yield prefix + key, [x if isinstance(x, str) else repr(x) for x in values]
+            yield prefix + key, list(map(as_gin, values))
         else:
             table.refuse(key, f"{prefix}{key} must be a list of values, not {values!r:.80}.")
 
 
-def _bind(statements: Statements, line: str, where: str) -> None:
+def as_gin(value: Any) -> str:
+    """Text in a file is gin already."""
+    return value if isinstance(value, str) else repr(value)
+
+
+def bind(statements: Statements, line: str, where: str) -> None:
     """Adds gin that the suite itself holds, so that errors point to the suite's line."""
     count, imported = len(statements.bindings), set(statements.imports)
     try:

@@ -1,18 +1,16 @@
-"""The suites that ship with rlzoo, and finding a suite's file."""
+"""The suites that ship with rlzoo and its plugins, and finding a suite's file."""
 
 import os
-import tomllib
 from pathlib import Path
 
+from rlzoo.core.bundles import bundled
 from rlzoo.core.errors import UsageError, nearest
+from rlzoo.tools.benchmark.tables import Table
 
 
 def bundled_suites() -> dict[str, str]:
     """Each suite's one-line summary, by its name."""
-    return {
-        name: tomllib.loads(path.read_text(encoding="utf-8"))["summary"]
-        for name, path in _bundled().items()
-    }
+    return {name: _summary(path) for name, path in _bundled().items()}
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
@@ -29,4 +27,11 @@ def locate(name: str | os.PathLike[str]) -> Path:
 
 
 def _bundled() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(__file__).with_name("bundled").glob("*.toml"))}
+    return bundled(Path(__file__).with_name("bundled"), "rlzoo.suites", ".toml")
+
+
+def _summary(path: Path) -> str:
+    try:
+        return str(Table.read(path).values.get("summary", ""))
+    except UsageError as error:
+        return f"NOT USABLE: {error}"

@@ -19,7 +19,7 @@ def execute(job: Job, root: Path) -> Facts | dict[str, Any] | Failure:
 
     try:
         with _warnings_only(job):
-            return work.train_and_score(job.run, root) if job.run else work.check(job.case)
+            return work.train_and_score(job, root) if job.run else work.check(job.case)
     except (UsageError, RunError) as error:
         return Failure(str(error), is_mistake=isinstance(error, UsageError))
     except Exception as error:

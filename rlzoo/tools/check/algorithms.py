@@ -1,10 +1,10 @@
-"""Checks of an algorithm, with its default settings, on a tiny task."""
+"""Checks of an algorithm on a tiny task."""
 
 import contextlib
 import dataclasses
 import functools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +15,48 @@ from gymnasium.spaces import Box, Discrete
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.buffers import FromDemonstrations
 from rlzoo.buffers.datasets.writer import write_episodes
-from rlzoo.core import registry, runtime
+from rlzoo.core import gin_state, registry, runtime
 from rlzoo.core.errors import UsageError
-from rlzoo.core.imports import import_module
+from rlzoo.core.imports import import_module, import_source
 from rlzoo.environments.factory import spaces_of
 from rlzoo.maths import trees
 from rlzoo.maths.gradients import is_frozen
 from rlzoo.maths.trees import Tree
 from rlzoo.runs import archives
 from rlzoo.samplers.evaluation import Trial
+from rlzoo.tools.api.experiments import built, statements_of
+from rlzoo.tools.check.bindings import refuse_bindings_of_train
 from rlzoo.tools.check.report import Failure, Report
 from rlzoo.tools.check.tasks import task_for
 from rlzoo.training.experiment import Experiment
 from rlzoo.training.trainer import Trainer
 
 
-def check_algorithm(algorithm: str | Algorithm) -> Report:
-    """Checks an algorithm, given as a registered name, as `module:Class` or as an instance."""
+def check_algorithm(
+    algorithm: str | Algorithm, gin_param: str | Sequence[str] | None = None
+) -> Report:
+    """Checks an algorithm, given as a registered name, as `module:Class` or as an instance.
+
+    With `gin_param`, a name's settings are changed by those bindings.
+    """
     runtime.use_threads(1)
-    if isinstance(algorithm, str):
-        algorithm = _load(algorithm)
+    statements = statements_of(None, gin_param)
+    refuse_bindings_of_train(statements, but=())
+    with gin_state.isolated():
+        if isinstance(algorithm, str):
+            for module in statements.imports:
+                import_module(module)
+            experiment, builder = built(statements, {"algorithm": _load(algorithm)})
+        elif gin_param:
+            raise UsageError("An algorithm that is an object has its settings. Give no gin_param.")
+        else:
+            return _checked(algorithm)
+        assert experiment.algorithm
+        builder.refuse_unused(but_gins=True)
+        return _checked(experiment.algorithm)
+
+
+def _checked(algorithm: Algorithm) -> Report:
     report = Report()
     task = task_for(algorithm)
     for kind, space in {"discrete": Discrete, "continuous": Box}.items():
@@ -61,15 +83,12 @@ def _shown(algorithm: Algorithm, make_env: Callable[[], Any]) -> Iterator[Algori
         yield dataclasses.replace(algorithm, demonstrations=folder)  # type: ignore[call-arg]
 
 
-def _load(name: str) -> Algorithm:
+def _load(name: str) -> type[Algorithm]:
     module, _, attribute = name.rpartition(":")
-    kind = getattr(import_module(module), attribute, None) if module else registry.load(name)
+    kind = getattr(import_source(module), attribute, None) if module else registry.load(name)
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
         raise UsageError(f"'{name}' is not a subclass of rlzoo.Algorithm.")
-    try:
-        return kind()
-    except TypeError as error:
-        raise UsageError(f"'{name}' cannot be built with its defaults: {error}") from None
+    return kind
 
 
 class _Checks:

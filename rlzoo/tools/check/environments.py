@@ -1,7 +1,8 @@
 """Checks of an environment: what training needs of it, and what exact resuming needs."""
 
 import contextlib
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from rlzoo.compiled import CompiledEnv, CompiledTasks
 from rlzoo.core import runtime
 from rlzoo.environments import families, wrappers
 from rlzoo.environments.keyed import is_keyed_by_agent
+from rlzoo.environments.loans import Loan
 from rlzoo.environments.recipes import Recipe
+from rlzoo.environments.team_forms import is_tuples
 from rlzoo.environments.vectors import OneCopy
 from rlzoo.feed import Feed
 from rlzoo.maths import random, trees
@@ -25,26 +28,40 @@ from rlzoo.samplers.evaluation import run_episodes
 from rlzoo.samplers.meta.compiled import compiled_tasks
 from rlzoo.samplers.sampler import Sampler, World
 from rlzoo.spaces import masks, structure
+from rlzoo.tools.api.experiments import configured, statements_of
+from rlzoo.tools.check.bindings import refuse_bindings_of_train
 from rlzoo.tools.check.random_play import RandomPlay, RandomPolicy
 from rlzoo.tools.check.report import Failure, Report
 from rlzoo.training.experiment import Experiment
 
+_OF_ENVIRONMENT = ("env_kwargs", "wrappers", "use_masks", "sort_action_keys", "log_info")
 _EPISODES, _TASKS = 3, 8
 # Of all copies together. The least shows what float32 loses.
 _LEAST_STEPS, _MOST_STEPS = 1_000, 15_000
 _MOST_STEPS_OF_A_TRIAL = 1_000
 
 
-def check_env(env: str | Callable[..., Any]) -> Report:
-    """Checks an environment, given as `--env` takes it or as a function that makes one."""
+def check_env(env: Any, gin_param: str | Sequence[str] | None = None) -> Report:
+    """Checks an environment, given as `--env` takes it or as a function that makes one.
+
+    `gin_param` may bind its arguments and its wrappers.
+    """
     runtime.use_threads(1)
-    made = Recipe(env, {}, (), multi_agent=False, use_masks=False).make()
-    is_family = isinstance(made, CompiledTasks) or families.is_family(made)
-    if hasattr(made, "close"):
-        made.close()
-    report = Report()
-    with contextlib.ExitStack() as stack:
-        checks = _Checks(env, is_family, stack)
+    statements, report = statements_of(None, gin_param), Report()
+    refuse_bindings_of_train(statements, but=_OF_ENVIRONMENT)
+    with configured(statements, {"env": env}) as (given, builder), contextlib.ExitStack() as stack:
+        assert given.env
+        if isinstance(given.env, Loan):
+            given.env.require_no_other("The check compares several copies")
+        recipe = Recipe(
+            given.env, given.env_kwargs, given.wrappers, multi_agent=False, use_masks=False
+        )
+        made = recipe.make()
+        is_family = isinstance(made, CompiledTasks) or families.is_family(made)
+        if hasattr(made, "close"):
+            made.close()
+        builder.refuse_unused(but_gins=True)
+        checks = _Checks(given, is_family, stack)
         is_ready = report.run("spaces", checks.spaces)
         if is_ready and is_family:
             is_ready = report.run("tasks", checks.tasks)
@@ -61,8 +78,8 @@ class _Checks:
     _world: World
     _play: RandomPlay
 
-    def __init__(self, env: Any, is_family: bool, stack: contextlib.ExitStack) -> None:
-        self._env, self._is_family, self._stack = env, is_family, stack
+    def __init__(self, given: Experiment, is_family: bool, stack: contextlib.ExitStack) -> None:
+        self._given, self._is_family, self._stack = given, is_family, stack
         self._sampler: Sampler = Rollouts(num_envs=_EPISODES, steps=32)
         if is_family:
             self._sampler = MetaSampler(episodes=1)
@@ -70,12 +87,14 @@ class _Checks:
 
     def spaces(self) -> str:
         algorithm = self._algorithm()
-        self._world = world = self._stack.enter_context(Experiment(algorithm, self._env).world())
+        self._world = world = self._stack.enter_context(
+            dataclasses.replace(self._given, algorithm=algorithm).world()
+        )
         algorithm.with_spaces(world.spaces)
         wrappers.refuse_observation_statistics(world.example)
         given = masks.as_given(world.spaces)
         found = f"{given}, with action masks" if masks.is_masked(world.spaces) else str(given)
-        if not given.agents and is_keyed_by_agent(world.example):
+        if not given.agents and (is_keyed_by_agent(world.example) or is_tuples(world.example)):
             return f"{found}. It is checked as one agent, and is a team for a multi-agent algorithm"
         return found
 
@@ -140,7 +159,7 @@ class _Checks:
         """The one that takes the most environments of this kind."""
         if self._is_family:
             return MAML()
-        with Experiment(env=self._env, use_masks=False).world() as world:
+        with dataclasses.replace(self._given, use_masks=False).world() as world:
             return IPPO() if world.spaces.agents else PPO()
 
     def _started(self, snapshot: Any) -> RandomPlay:

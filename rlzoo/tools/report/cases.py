@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from rlzoo.configuration.statements import UNSAVED
 from rlzoo.tools.report.discovery import Notice
-from rlzoo.tools.report.run_data import Entry, Run
+from rlzoo.tools.report.run_data import Entry, Run, printable
+from rlzoo.tools.report.settings import bare
 
 _LONGEST_LABEL = 60
 
@@ -25,6 +25,14 @@ class Case:
     task: str
     runs: list[Run]
     entry: Entry | None
+    is_labelled: bool = False
+
+    @property
+    def marked(self) -> Entry | None:
+        """Its suite's entry, if the marks there are of the metric that is shown."""
+        return (
+            self.entry if self.entry and self.entry.metric.key == self.runs[0].metric.key else None
+        )
 
     @property
     def counted(self) -> list[Run]:
@@ -43,8 +51,9 @@ class Case:
         by_name = grouped(bindings, lambda binding: binding[0])
         return {name: " or ".join(value for _, value in all) for name, all in by_name.items()}
 
-    def scores(self, name: str = "return") -> dict[int, float]:
-        """By seed."""
+    def scores(self, name: str | None = None) -> dict[int, float]:
+        """By seed. By default, of the metric that is shown."""
+        name = name or self.runs[0].metric.key
         return {run.seed: run.final[name] for run in self.counted if name in run.final}
 
     def adaptation(self) -> list[dict[int, float]]:
@@ -110,15 +119,8 @@ def _groups(runs: Sequence[Run]) -> Iterable[list[Run]]:
 def _case(runs: list[Run]) -> Case:
     if entry := next((run.entry for run in runs if run.entry), None):
         return Case(entry.case, entry.method, entry.task, runs, entry)
-    method, task = (_bare(runs[0].settings[name]) for name in ("train.algorithm", "train.env"))
+    method, task = (bare(runs[0].settings[name]) for name in ("train.algorithm", "train.env"))
     return Case(runs[0].name if len(runs) == 1 else _stem(runs) or method, method, task, runs, None)
-
-
-def _bare(value: str) -> str:
-    """A name from gin text, without its quotes or its @."""
-    if value.startswith(f"%{UNSAVED} "):
-        return value.partition(" ")[2]
-    return re.sub(r"""^(['"])(.*)\1$""", r"\2", value).removeprefix("@").removesuffix("()")
 
 
 def _stem(runs: Sequence[Run]) -> str:
@@ -135,8 +137,8 @@ def _shortcomings(case: Case) -> Iterable[Notice]:
         effect = "" if run in counted else " It is in the curves, and not in the scores."
         if not run.finished:
             yield Notice(run.name, "unfinished", f"It has logged {run.steps:,} steps.{effect}")
-        elif not run.final:
-            yield Notice(run.name, "unscored", "It logged no return.")
+        elif run.score is None:
+            yield Notice(run.name, "unscored", f"It logged no {printable(run.metric.name)}.")
         elif effect:
             yield Notice(run.name, "unscored", f"It lacks the score that other seeds have.{effect}")
         if not all(run.curve(kind, "seconds").size for kind in run.curves):
@@ -144,6 +146,11 @@ def _shortcomings(case: Case) -> Iterable[Notice]:
 
 
 def _tell_apart(cases: list[Case]) -> None:
+    # An environment in a file goes without its folder, unless only that tells two apart.
+    short = {c.task: re.sub(r"^.*[/\\](?=[^/\\]+\.py:)", "", c.task) for c in cases}
+    for case in cases:
+        if list(short.values()).count(short[case.task]) == 1:
+            case.task = short[case.task]
     for alike in grouped(cases, lambda case: case.task).values():
         own = [case.runs[0].of_task for case in alike]
         for name in dict.fromkeys(name for settings in own for name in settings):

@@ -29,7 +29,7 @@ class Comparison:
 
 
 def scales(cases: Sequence[Case]) -> dict[str, tuple[float, float]]:
-    """The returns that count as 0 and 1 on each task.
+    """The scores that count as 0 and 1 on each task.
 
     Final scores alone would stretch 499 against 500 over the whole scale, so 0 also heeds where
     runs began.
@@ -38,7 +38,8 @@ def scales(cases: Sequence[Case]) -> dict[str, tuple[float, float]]:
     for task, alike in grouped(_complete(cases), lambda case: case.task).items():
         finals = [score for case in alike for score in case.scores().values()]
         firsts = [c[0, 2] for case in alike for run in case.counted for c in run.curves.values()]
-        found[task] = float(min(finals + firsts)), max(finals)
+        merit = alike[0].runs[0].metric.merit
+        found[task] = float(min(finals + firsts, key=merit)), max(finals, key=merit)
     return found
 
 
@@ -48,7 +49,7 @@ def compare(cases: Sequence[Case]) -> list[Comparison]:
     scale = scales(cases)
     for case in _complete(cases):
         (zero, one), raw = scale[case.task], np.array(list(case.scores().values()))
-        normalised = (raw - zero) / (one - zero) if one > zero else np.ones_like(raw)
+        normalised = (raw - zero) / (one - zero) if one != zero else np.ones_like(raw)
         scores.setdefault(case.method, {})[case.task] = normalised
     shared = {_shared(*pair) for pair in itertools.combinations(scores.values(), 2)} - {()}
     task_sets = shared or {_shared(own, own) for own in scores.values()}

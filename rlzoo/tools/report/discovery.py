@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rlzoo.core.errors import RunError, UsageError, nearest
 from rlzoo.runs.folder import FAILURE_SUFFIX, RunFolder
+from rlzoo.runs.studies import StudyFolder
 from rlzoo.tools.report.run_data import Run, printable, read_run
 
 # Any one of these makes a folder a run, so that losing another does not hide it.
@@ -34,7 +35,10 @@ def existing(folder: str | os.PathLike[str]) -> Path:
 
 
 def find_runs(folders: Sequence[Path]) -> tuple[list[Run], list[Notice]]:
-    """Each run once, named by its path from the folder that holds all of `folders`."""
+    """Each run once, named by its path from the folder that holds all of `folders`.
+
+    Of a study only the finalists count, as its trials were scored on the seeds that chose them.
+    """
     root = Path(os.path.commonpath([path.parent if _is_run(path) else path for path in folders]))
     paths: dict[str, Path] = {}
     notices = []
@@ -58,6 +62,10 @@ def find_runs(folders: Sequence[Path]) -> tuple[list[Run], list[Notice]]:
     return runs, notices
 
 
+def is_study(path: Path) -> bool:
+    return os.path.isfile(StudyFolder(path).manifest)
+
+
 def _is_run(path: Path) -> bool:
     return any(os.path.exists(path / sign) for sign in _SIGNS)
 
@@ -72,7 +80,8 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield path.with_name(path.name.removesuffix(FAILURE_SUFFIX))
         elif os.path.isdir(path) and path.resolve() not in seen:
             is_checkpoints = path.name == "checkpoints" and _is_run(folder)
-            yield from () if is_checkpoints else _walk(path, seen)
+            is_trials = path == StudyFolder(folder).trials and is_study(folder)
+            yield from () if is_checkpoints or is_trials else _walk(path, seen)
 
 
 def _last_line(path: Path) -> str:

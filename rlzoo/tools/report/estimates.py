@@ -60,6 +60,16 @@ def probability_of_improvement(
     return _estimate(statistic, [*ours, *theirs])
 
 
+def smoothed(curve: np.ndarray, rows: int) -> np.ndarray:
+    """A centred moving mean of [point, 2], which narrows at the ends so that it never lags."""
+    if rows == 1:
+        return curve
+    places, sums = np.arange(len(curve)), np.append(0.0, curve[:, 1].cumsum())
+    reach = np.minimum(np.minimum(places, places[::-1]), rows // 2)
+    means = (sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1)
+    return np.column_stack([curve[:, 0], means])
+
+
 def band(curves: Sequence[np.ndarray], finished: Sequence[bool]) -> Band:
     """Joins curves of [point, 2] from where all have begun. A finished one keeps its last value."""
     x = np.unique(np.concatenate([curve[:, 0] for curve in curves]))

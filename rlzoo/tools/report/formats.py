@@ -68,8 +68,12 @@ def _shown(cell: Cell, digits: int) -> str:
         return ", ".join(_shown(score, digits) for score in cell.values())
     if cell is None or isinstance(cell, str):
         return cell or ""
-    is_whole = isinstance(cell, int) or 10**digits - 1 <= abs(cell) < 1e15
-    return f"{round(cell):,}" if is_whole else f"{cell + 0.0:,.{digits}g}"
+    return figure_text(cell, digits)
+
+
+def figure_text(number: float, digits: int) -> str:
+    is_whole = isinstance(number, int) or 10**digits - 1 <= abs(number) < 1e15
+    return f"{round(number):,}" if is_whole else f"{number + 0.0:,.{digits}g}"
 
 
 def _inert(cell: Cell) -> Cell:

@@ -7,6 +7,7 @@ import re
 from rlzoo.configuration import changes
 from rlzoo.configuration.statements import (
     NOT_CALLED,
+    UNSAVED,
     Binding,
     Reference,
     Statements,
@@ -19,8 +20,8 @@ from rlzoo.core.errors import UsageError
 from rlzoo.runs.folder import RunFolder
 from rlzoo.tools.report.formats import printable
 
-# These change no result.
-_IDLE_FIELDS = ("checkpoint_seconds", "callbacks")
+# These change no result, unless a callback has changed the environments.
+_IDLE_FIELDS = ("checkpoint_seconds", "track", "callbacks")
 
 
 def read_settings(folder: RunFolder, name: str) -> tuple[int, dict[str, str], dict[str, str]]:
@@ -30,7 +31,8 @@ def read_settings(folder: RunFolder, name: str) -> tuple[int, dict[str, str], di
     for where in statements.includes.values():
         raise UsageError(f"{where}: a report reads no other file that a run includes.")
     bindings = [binding for binding in statements.bindings if NOT_CALLED not in binding.notes]
-    idle = [b for b in bindings if b.selector == "train" and b.field in _IDLE_FIELDS]
+    fields = _IDLE_FIELDS[:-1] if (changers := folder.changers()) else _IDLE_FIELDS
+    idle = [b for b in bindings if b.selector == "train" and b.field in fields]
     of_idle = with_dependencies(idle, bindings)
     bindings = with_dependencies((b for b in bindings if b not in of_idle), bindings)
 
@@ -45,11 +47,22 @@ def read_settings(folder: RunFolder, name: str) -> tuple[int, dict[str, str], di
         settings["train.until"] = ", ".join(
             f"step {change.step}: {change.setting} = {change.before}" for change in history
         )
+    if changers:
+        settings["train.changed_by"] = ", ".join(changers)
     settings = {key: printable(value) for key, value in settings.items()}
     return int(seed), settings, _of_task(bindings, settings)
 
 
+def bare(value: str) -> str:
+    """A name from gin text, without its quotes or its @."""
+    if value.startswith(f"%{UNSAVED} "):
+        return value.partition(" ")[2]
+    return re.sub(r"""^(['"])(.*)\1$""", r"\2", value).removeprefix("@").removesuffix("()")
+
+
 def _text(binding: Binding, folder: RunFolder, name: str) -> str:
+    if str(binding) == "train.callbacks":
+        return shown(binding.value)
     if binding.is_unsaved and binding.setting == shown(binding.value):
         # With no fingerprint, nothing shows that another run had the same.
         return f"{binding.setting} of {name}"

@@ -1,5 +1,6 @@
 """What the tables of a report hold."""
 
+import math
 import posixpath
 import re
 import statistics
@@ -32,22 +33,25 @@ def scores_markdown(cases: Sequence[Case], notices: Sequence[Notice]) -> str:
     notes = [
         *(f"Scores from {basis}: {names}." for basis, names in cases_by("Score from").items()),
         *(f"Published score of {names}: {source}" for source, names in cases_by("Source").items()),
-        *(f"Below the least: {names}." for met, names in cases_by("Met").items() if met == "no"),
+        *(f"Short of the mark: {names}." for met, names in cases_by("Met").items() if met == "no"),
         *(f"Run {notice}" for notice in notices),
     ]
     over_seeds = "Mean", "Spread", "By seed", "Seeds"
-    columns = "Case", "Environment", "Steps", *over_seeds, "Least", "Published", "Seconds"
+    marks = "Least", *["Most"] * any(row.get("Most") is not None for row in table.rows), "Published"
+    columns = "Case", "Environment", "Steps", *over_seeds, *marks, "Seconds"
+    if cases and (metric := cases[0].runs[0].metric).key != "return":
+        notes.insert(0, f"The metric is {metric.name}.")
     return table.only(*columns).markdown(notes)
 
 
 def other_scores(cases: Sequence[Case]) -> Table:
-    """Those that only some families have, such as each agent's return."""
+    """Those that only some families have, such as each agent's return, and keys of `info`."""
     return Table(
         [
             {"Case": case.name, "Score": name, **_over_seeds(case.scores(name))}
             for case in cases
             for name in dict.fromkeys(name for run in case.counted for name in run.final)
-            if not re.fullmatch(r"length|return(_\d+)?", name)
+            if not re.fullmatch(r"length|return_\d+", name) and name != case.runs[0].metric.key
         ]
     )
 
@@ -141,7 +145,7 @@ def runs(cases: Sequence[Case]) -> Table:
                 "Seed": run.seed,
                 "Steps": run.steps,
                 "Seconds": run.seconds,
-                "Score": run.final.get("return"),
+                "Score": run.score,
                 "Score from": run.basis,
                 "Finished": "yes" if run.finished else "no",
             }
@@ -167,10 +171,17 @@ def _varied(cases: Sequence[Case]) -> list[str]:
 def _score_row(case: Case, lacks_seeds: bool) -> dict[str, Cell]:
     counted, entry, by_seed = case.counted, case.entry, case.scores()
     times = [run.seconds for run in counted if run.seconds is not None]
-    least, met = entry.least if entry else None, None
-    if least is not None:
-        reached = "by the seeds that were scored" if lacks_seeds else "yes"
-        met = reached if statistics.fmean(by_seed.values()) >= least else "no"
+    marks: dict[str, Cell] = {"Least": None}
+    met = None
+    if entry and (entry.least, entry.most) != (None, None):
+        # Whichever metric is shown, a mark is of the suite's.
+        mean = statistics.fmean(case.scores(entry.metric.key).values() or [math.nan])
+        is_met = mean >= _or(entry.least, -math.inf) and mean <= _or(entry.most, math.inf)
+        met = ("by the seeds that were scored" if lacks_seeds else "yes") if is_met else "no"
+        for column, mark in {"Least": entry.least, "Most": entry.most}.items():
+            if mark is not None:
+                marks[column] = mark if case.marked else f"{mark:g} in {entry.metric.name}"
+    entry = case.marked
     basis = " or ".join(dict.fromkeys(run.basis for run in counted))
     return {
         "Case": case.name,
@@ -178,13 +189,17 @@ def _score_row(case: Case, lacks_seeds: bool) -> dict[str, Cell]:
         "Environment": case.task,
         "Steps": round(statistics.fmean(run.steps for run in counted)),
         **_over_seeds(by_seed),
-        "Least": least,
+        **marks,
         "Met": met,
         "Published": entry.published if entry else None,
         "Source": entry.source if entry else None,
         "Seconds": statistics.fmean(times) if times else None,
         "Score from": basis if case.finished else f"{basis}, unfinished",
     }
+
+
+def _or(mark: float | None, default: float) -> float:
+    return default if mark is None else mark
 
 
 def _over_seeds(scores: dict[int, float]) -> dict[str, Cell]:

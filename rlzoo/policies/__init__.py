@@ -1,0 +1,1 @@
+"""A policy in a user's hands: its actions, and what it thinks of them."""

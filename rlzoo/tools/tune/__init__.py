@@ -1,0 +1,1 @@
+"""`rlzoo tune`: hyperparameter search on Optuna, whose trials are cases of a suite."""
