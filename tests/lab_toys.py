@@ -69,3 +69,11 @@ class Ladder(gymnasium.Env):
 
     def set_task(self, task):
         pass
+
+
+class Brittle(Gauge):
+    """Pays NaN for any push to the right."""
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, np.nan if reward > 0 else reward, *rest

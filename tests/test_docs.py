@@ -9,27 +9,46 @@ import sys
 from pathlib import Path
 
 import pytest
+from suite_toys import Inline
 
 from rlzoo.core import registry
 from rlzoo.core.component import is_built_in
+from rlzoo.tools.benchmark import runner
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page):
-    return re.findall(r"^```(sh|python|gin)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    return re.findall(
+        r"^```(sh|python|gin|toml(?=\n# \w+\.toml))\n(.*?)^```",
+        page.read_text("utf-8"),
+        re.M | re.S,
+    )
+
+
+# The worked example takes minutes as it stands, so it is run with less of everything.
+SHORTER = {
+    "total_steps = 30_000": "total_steps = 256\ntrain.eval_every = 256\nRollouts.num_envs = 1",
+    "trials = 16\nseeds = 2\nfinalists = 2": "trials = 1\nseeds = 1\nfinal_seeds = 1\nprune = false",
+    "[cases.tuned]": "seeds = 1\nepisodes = 2\n[cases.tuned]",
+}
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
 def test_the_examples_work(page, command, monkeypatch):
-    run_blocks(blocks(page), command, monkeypatch)
+    monkeypatch.setattr(runner, "LocalProcess", lambda root, cores: Inline(root))
+    found = blocks(page)
+    for old, new in SHORTER.items() if page.stem == "worked-example" else ():
+        assert any(old in text for _, text in found)
+        found = [(kind, text.replace(old, new).replace(" --jobs 2", "")) for kind, text in found]
+    run_blocks(found, command, monkeypatch)
 
 
 def run_blocks(blocks, command, monkeypatch):
     monkeypatch.setattr(registry, "_registered", dict(registry._registered))
     for language, text in blocks:
-        if name := re.match(r"# (\w+\.(py|gin))\n", text):
+        if name := re.match(r"# (\w+\.(py|gin|toml))\n", text):
             Path(name[1]).write_text(text, "utf-8")
             # Another page may have had a module of that name.
             sys.modules.pop(Path(name[1]).stem, None)

@@ -167,7 +167,9 @@ def test_each_algorithm_tells_what_it_has_and_refuses_the_rest():
 
 
 def test_a_loaded_recurrent_policys_values_are_the_critics_and_of_its_own_checkpoint():
-    ppo = PPO(sampler=Rollouts(2, 8), memory=dataclasses.replace(GRU(4), sequence_length=4), epochs=1)
+    ppo = PPO(
+        sampler=Rollouts(2, 8), memory=dataclasses.replace(GRU(4), sequence_length=4), epochs=1
+    )
     run = rlzoo.train(algorithm=ppo, env=Counter, total_steps=32, eval_episodes=1)
     expected = rlzoo.load_critic(run)([[0], [1], [2], [0]])["extrinsic"].values
     for checkpoint in ("last", "best"):

@@ -34,9 +34,18 @@ def scores_table(cases: Sequence[Case], view: View) -> str:
         for case in cases
     ]
     header = ["Environment", "Method", escaped(view.axis("Final")), "Seeds", "Steps"]
-    head, *body = (" & ".join(row) + r" \\" for row in [header, *rows])
+    # One task that has no title needs no column.
+    start = int(len({case.task for case in cases}) == 1 and not view.title(cases[0].task))
+    head, *body = (" & ".join(row[start:]) + r" \\" for row in [header, *rows])
     comment = r"% Mean and standard deviation over seeds. It needs \usepackage{booktabs}."
-    lines = [comment, r"\begin{tabular}{llrrr}", r"\toprule", head, r"\midrule", *body]
+    lines = [
+        comment,
+        rf"\begin{{tabular}}{{{'llrrr'[start:]}}}",
+        r"\toprule",
+        head,
+        r"\midrule",
+        *body,
+    ]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 

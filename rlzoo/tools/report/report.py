@@ -92,7 +92,9 @@ def report(
         stem = _stem(f"{name} {task}", files)
         files |= {f"{stem}.{extension}": data for extension, data in picture.files.items()}
         svg = base64.b64encode(picture.shown).decode()
-        figures.append(dict(vars(picture), section=section, task=task, stem=stem, svg=svg))
+        figures.append(
+            dict(vars(picture), section=section, task=task, name=name, stem=stem, svg=svg)
+        )
 
     suites = dict.fromkeys([*(x.name for x in studies), *(c.entry.suite for c in cases if c.entry)])
     page = _template().render(

@@ -44,7 +44,10 @@ def test_pauses_looks_and_other_runs_between_change_no_bit():
     assert run.history[-1]["step"] == 320 and len(run.history) == len(rows(whole))
     assert (first.probabilities(seen) == before).all()
     assert (run.policy.probabilities(seen) != before).all()
-    assert Path(run, "checkpoints/best.npz").read_bytes() == Path(whole, "checkpoints/best.npz").read_bytes()
+    assert (
+        Path(run, "checkpoints/best.npz").read_bytes()
+        == Path(whole, "checkpoints/best.npz").read_bytes()
+    )
     assert rlzoo.resume(run).finished  # Its folder is free.
 
 
@@ -130,7 +133,9 @@ def test_an_environment_object_serves_where_one_copy_is_enough_and_is_never_clos
 )
 def test_elsewhere_the_message_shows_the_factory(settings, reason):
     env = gymnasium.make("CartPole-v1")
-    with pytest.raises(rlzoo.UsageError, match=rf"{reason}.*lambda: gymnasium.make\('CartPole-v1'\)"):
+    with pytest.raises(
+        rlzoo.UsageError, match=rf"{reason}.*lambda: gymnasium.make\('CartPole-v1'\)"
+    ):
         rlzoo.train(**QUICK | {"eval_every": 0} | settings, env=env, total_steps=4)
     assert not os.path.exists("runs") and "close" not in vars(env)
 

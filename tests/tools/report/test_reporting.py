@@ -105,7 +105,7 @@ def test_scores_stand_beside_published_ones(suite):
     markdown = (suite / "report_files/scores.md").read_text("utf-8")
     row = [SCRIPT, "../$Toy", "200", "-20", "10", "-10, -20, -30", "3", "-15", "-12.5", "2"]
     assert rendered_cells(markdown)[:11] == [*row, FORMULA]
-    assert "Below the least: &lt;script" in markdown
+    assert "Short of the mark: &lt;script" in markdown
     assert "seed3 (failed): RunError: a NaN reward" in markdown
 
 
