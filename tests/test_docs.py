@@ -30,7 +30,7 @@ def blocks(page):
 # The worked example takes minutes as it stands, so it is run with less of everything.
 SHORTER = {
     "total_steps = 30_000": "total_steps = 256\ntrain.eval_every = 256\nRollouts.num_envs = 1",
-    "trials = 16\nseeds = 2\nfinalists = 2": "trials = 1\nseeds = 1\nfinal_seeds = 1\nprune = false",
+    "trials = 16\nseeds = 2": "trials = 1\nseeds = 1\nfinal_seeds = 1\nprune = false",
     "[cases.tuned]": "seeds = 1\nepisodes = 2\n[cases.tuned]",
 }
 

@@ -22,13 +22,16 @@ def with_words(space: Space[Any]) -> Space[Any]:
     return space
 
 
-@functools.lru_cache(4_096)
 def encode(sentence: str) -> np.ndarray:
     """A flag for each word and each pair of neighbours, at a place that its digest gives."""
+    return _flags(sentence).copy()
+
+
+@functools.lru_cache(4_096)
+def _flags(sentence: str) -> np.ndarray:
     words, flags = re.findall(r"\w+", sentence.lower()), np.zeros(SIZE, np.int32)
     for term in (*words, *map(" ".join, itertools.pairwise(words))):
         flags[int.from_bytes(hashlib.sha256(term.encode()).digest()[:4]) % SIZE] = 1
-    flags.flags.writeable = False
     return flags
 
 

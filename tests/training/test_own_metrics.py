@@ -61,7 +61,7 @@ def test_a_teams_key_is_the_mean_over_its_agents_and_odd_success_is_passed_over(
 
 class TellingLever(Lever):
     def step(self, action):
-        *result, info = super().step(action)
+        *result, _ = super().step(action)
         return *result, {"time": self.time, "is_success": self.time == 2}
 
 

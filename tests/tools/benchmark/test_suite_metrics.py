@@ -44,10 +44,16 @@ def test_marks_and_tables_go_by_the_metric_which_can_be_chosen_afterwards():
         metric = "absent"
     """)
     head, a, b, c, d = str(outcome).splitlines()[:5]
-    assert (
-        head.split()[4:]
-        == "Metric Mean Deviation Least Most Published return info/is_success".split()
-    )
+    assert head.split()[4:] == [
+        "Metric",
+        "Mean",
+        "Deviation",
+        "Least",
+        "Most",
+        "Published",
+        "return",
+        "info/is_success",
+    ]
     assert re.search(r"fill_rate +0\.500 +0\.600 +2\.00 +0\.500 +TOO LOW$", a) and b.endswith("ok")
     assert "length" in c and c.endswith("TOO HIGH") and d.endswith("FAILED")
     assert "no 'absent'" in outcome.failures["d/seed0"]
@@ -58,7 +64,8 @@ def test_marks_and_tables_go_by_the_metric_which_can_be_chosen_afterwards():
 def test_a_run_on_ray_reserves_its_threads_and_workers_as_far_as_a_node_has_them(largest, reserved):
     Path("mine.toml").write_text(
         TOP
-        + '[cases.a]\ngin_param = ["train.threads = 2", "Rollouts.num_envs = 3", "Rollouts.workers = 3"]'
+        + '[cases.a]\ngin_param = ["train.threads = 2", "Rollouts.num_envs = 3",'
+        + '"Rollouts.workers = 3"]'
     )
     facts, ray = work.check(read_suite("mine").cases[0]), mock.Mock()
     ray.nodes.return_value = [{"Alive": True, "Resources": {"CPU": n}} for n in (0, largest)]
