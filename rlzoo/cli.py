@@ -73,7 +73,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
 
     env_help = "a Gymnasium id, module:Id-v0, module:callable, or file.py:Name"
     track: Any = {
-        "choices": ["mlflow", "wandb"],
+        "choices": ["mlflow", "wandb", "none"],
         "help": "an experiment tracker to send the run to",
     }
     trust_help = "run the code that the folder names, though the run is not your own"

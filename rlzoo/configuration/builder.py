@@ -76,6 +76,7 @@ class Builder:
         self.delegated = self._gin.keys
         self._ambiguities: list[str] = []
         self._count = self._depth = 0
+        self._env_kwargs: dict[str, Any] = {}
         for module, where in statements.imports.items():
             try:
                 import_module(module)
@@ -86,6 +87,10 @@ class Builder:
     def build(self, kind: type[_Component], skip: Collection[str] = ()) -> _Component:
         """The top component. Fields in `skip` keep their defaults."""
         component = self._component(kind, None, (), "", skip)
+        if self._env_kwargs:
+            component = dataclasses.replace(
+                component, env_kwargs=self._env_kwargs | component.env_kwargs
+            )
         self._gin.hand_over(self.statements.bindings)
         return component
 
@@ -208,7 +213,13 @@ class Builder:
         if is_file(module):
             # So that the run finds it from any folder, and never another of that name.
             with seeded_globals(0):
-                return f"{import_source(module).__file__}:{short}"
+                loaded = import_source(module)
+            if callable(target := getattr(loaded, short, None)) and not names.gin_names(short):
+                # No `@` can name it, so its bindings are saved as the environment's arguments.
+                chosen = self._ledger.choose([(short, target)], parameters_of(target), path, "")
+                self.passed.update(chosen.values())
+                self._env_kwargs = {k: self._bound_value(b, (*path, k)) for k, b in chosen.items()}
+            return f"{loaded.__file__}:{short}"
         is_callable = module and callable(getattr(import_module(module), short, None))
         if is_callable and any(b.field and b.name == short for b in self.statements.bindings):
             reference = Reference("", f"{module}.{short}", False)

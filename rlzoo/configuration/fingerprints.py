@@ -1,5 +1,6 @@
 """Telling apart the objects that a gin file cannot hold, such as two lambdas."""
 
+import dis
 import hashlib
 import io
 import pickle
@@ -27,11 +28,31 @@ def remember(value: Any) -> str:
     return text
 
 
+def remember_callbacks(callbacks: list[Any]) -> list[str]:
+    """By their code alone, as the globals that they read often hold all that they have seen."""
+    texts = [text for text in map(_of_code, callbacks) if text]
+    if len(texts) < len(callbacks):
+        return []
+    _given.update(zip(texts, callbacks, strict=True))
+    return texts
+
+
+def _of_code(value: Any) -> str | None:
+    """Of a function of the script's that has no closure."""
+    if not (isinstance(value, types.FunctionType) and is_script(value.__module__)):
+        return None
+    own = value.__code__, value.__defaults__, value.__kwdefaults__
+    name = re.sub(r"[^A-Za-z0-9_]", "", value.__name__)
+    return None if value.__closure__ else f"{name} {fingerprint(own).rpartition(' ')[2]}"
+
+
 def recall(text: str) -> Any:
     """None unless there is one whose code and data are still the same."""
     named = getattr(sys.modules["__main__"], text.partition(" ")[0], None)
     known = (x for x in (_given.get(text), named) if callable(x))
-    return next((value for value in known if fingerprint(value) == text), None)
+    return next(
+        (value for value in known if text == _of_code(value) or text == fingerprint(value)), None
+    )
 
 
 def fingerprint(value: Any) -> str:
@@ -102,7 +123,9 @@ def _is_importable(value: Any) -> bool:
 
 def _names(code: types.CodeType) -> list[str]:
     inner = (const for const in code.co_consts if isinstance(const, types.CodeType))
-    return [*code.co_names, *(name for const in inner for name in _names(const))]
+    # Not all of `co_names`, which has those of attributes too.
+    own = (x.argval for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return [*own, *(name for const in inner for name in _names(const))]
 
 
 def _is_internal(attribute: str) -> bool:

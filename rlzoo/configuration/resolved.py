@@ -14,7 +14,7 @@ import numpy as np
 from rlzoo.configuration import literals, names
 from rlzoo.configuration.builder import Builder
 from rlzoo.configuration.delegation import gin_path
-from rlzoo.configuration.fingerprints import recall, remember
+from rlzoo.configuration.fingerprints import recall, remember, remember_callbacks
 from rlzoo.configuration.ledger import Path, aliases_of, item_path
 from rlzoo.configuration.statements import (
     CALLED_FIRST,
@@ -249,9 +249,10 @@ class _Writer:
         outer, self._unsaved = self._unsaved, []
         text = self.value(value, path)
         unsaved, self._unsaved = self._unsaved, outer
-        # A callback changes no result, and often holds all that it has seen.
         is_callback = path[0].startswith("callbacks") if path else False
-        return f"{field} = {text}", [] if is_callback else list(map(remember, unsaved))
+        return f"{field} = {text}", remember_callbacks(unsaved) if is_callback else [
+            *map(remember, unsaved)
+        ]
 
     def _lost(self, value: Any) -> str:
         self._unsaved.append(value)

@@ -12,6 +12,9 @@ import filelock
 
 from rlzoo.core.errors import RunError, UsageError
 
+# The lock files of this process.
+_held: set[str] = set()
+
 
 def read_text(path: Path, most: int) -> str:
     """The first `most` characters of a file that a user wrote."""
@@ -62,17 +65,23 @@ def listed(folder: Path) -> list[Path]:
 @contextlib.contextmanager
 def locking(path: Path, *, role: str, rival: str) -> Iterator[None]:
     """Makes the folder of a lock file and holds the lock. `role` and `rival` word the refusals."""
-    folder, lock = path.parent, filelock.FileLock(path, timeout=0)
+    folder, lock = path.parent, filelock.FileLock(path, timeout=0, thread_local=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
+        if os.path.realpath(path) in _held:
+            raise UsageError(
+                f"{rival} in {folder}: this one is. If that is a live run, advance it or close it."
+            ) from None
         raise UsageError(f"{rival} in {folder}.") from None
     except OSError as error:
         raise UsageError(f"{folder} cannot be used as {role}: {error.strerror}.") from None
+    _held.add(own := os.path.realpath(path))
     try:
         yield
     finally:
+        _held.discard(own)
         lock.release()
 
 

@@ -68,7 +68,9 @@ def import_source(name: str) -> ModuleType:
         return sys.modules[own]
     if not path.is_file():
         hint = nearest(path.name, (other.name for other in path.parent.glob("*.py")))
-        raise UsageError(f"There is no file {path}.{hint}")
+        raise UsageError(
+            f"There is no file {path}.{hint} If a run's has moved, give the new place as env."
+        )
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     spec: Any = importlib.util.spec_from_file_location(own, path)

@@ -16,7 +16,7 @@ class Loan:
     """Gives the one environment to one user at a time, whose `close` only hands it back."""
 
     def __init__(self, env: Any) -> None:
-        self._env, self._is_out = env, False
+        self._env = env
         self.__name__ = type(getattr(env, "unwrapped", env)).__name__
         # A compiled one has no state, so any number of users can share it.
         self._is_shared = hasattr(type(env), "as_gymnasium")
@@ -25,10 +25,10 @@ class Loan:
         """Arguments are for a constructor, which has run."""
         if self._is_shared:
             return self._env
-        if self._is_out:
-            self.refuse("Several copies of it are needed")
-        self._is_out = True
-        self._own_close: Callable[[], Any] | None = vars(self._env).get("close")
+        close = vars(self._env).get("close")
+        if isinstance(user := getattr(close, "__self__", None), Loan):
+            self.refuse("Several copies of it are needed" if user is self else "A run is using it")
+        self._own_close: Callable[[], Any] | None = close
         vars(self._env)["close"] = self._hand_back
         return self._env
 
@@ -48,7 +48,6 @@ class Loan:
         )
 
     def _hand_back(self) -> None:
-        self._is_out = False
         vars(self._env).pop("close", None)
         if self._own_close:
             vars(self._env)["close"] = self._own_close

@@ -21,6 +21,7 @@ class Trial:
         early: Its score part of the way through its first seed's run.
         scores: The final one of each seed that it has run.
         cause: Why it failed.
+        may_pass: Whether that lay in the machine.
     """
 
     number: int
@@ -29,6 +30,7 @@ class Trial:
     early: float | None = None
     scores: list[float] = dataclasses.field(default_factory=list)
     cause: str | None = None
+    may_pass: bool = False
 
     @property
     def name(self) -> str:
@@ -44,7 +46,7 @@ class StudyFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.manifest, self.best = self.path / "study.json", self.path / "best.gin"
-        self.trials = self.path / "trials"
+        self.trials, self.finalists = self.path / "trials", self.path / "finalists"
 
     def read(self) -> dict[str, Any] | None:
         """None if no study has begun here."""

@@ -144,7 +144,9 @@ class Copies:
                 self._statistics[index] = values
         return self._reset(indices)
 
-    def _write_statistics(self) -> None:
+    def _warm_up(self) -> None:
+        with self.stepping():
+            self._journal.warm_up(lambda: [*self._reset(range(self._count))])
         self._envs.call(write_statistics, {i: [own] for i, own in enumerate(self._statistics)})
 
     def _reset(self, indices: Sequence[int]) -> Iterator[Any]:
@@ -160,7 +162,7 @@ class Copies:
         self.tally.restore(snapshot["tally"])
         self._journal.restore(snapshot)
         self._time = snapshot.get("time", 0)
-        self._write_statistics()
+        self._warm_up()
         cause = "their seed and actions do not fix their course, or their episode is too long"
         try:
             restored = self._replay(snapshot["actions"])
@@ -171,7 +173,7 @@ class Copies:
             # guess then. A fault that has nothing to do with the replay will come again.
             restored, cause = set(), f"replaying their actions raised {error!r}"
             self._reopen()
-            self._write_statistics()
+            self._warm_up()
         self._journal.catch_up()
         lost = [index for index in range(self._count) if index not in restored]
         with self.stepping():

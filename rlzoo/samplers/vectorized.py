@@ -173,6 +173,7 @@ class _Copies:
         self._env = env = self._world.recipe.make()
         self._vector = vector = env.unwrapped.vector
         self.journal.begin()
+        self.journal.warm_up(lambda: vector.reset(seed=seed))
         self.journal.catch_up()
         if isinstance(vector, Pool):
             vector.num_envs = self._count

@@ -45,12 +45,19 @@ class Callbacks:
         trainer, row = self._trainer, dict(logs.metrics.rows[-1])
         state, envs = plain(self._state, "event.state"), Environments(trainer.order)
         event = Event(folder.path, row, trainer.progress, state, envs, policy)
+        errors = []
         try:
             if self._curriculum:
                 self._standing = self._curriculum.follow(self._standing, event)
             for callback in self._calls:
                 event.envs = Environments(self.giver(folder, name_of(callback)))
-                callback(event)
+                try:
+                    callback(event)
+                except Exception as error:
+                    # The row does not come again, so the others have their turn first.
+                    errors.append(error)
+            if errors:
+                raise errors[0]
         finally:
             event.expire()
             if event.logged:

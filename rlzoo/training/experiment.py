@@ -77,7 +77,9 @@ class Experiment(Component):
         None, "Early stopping: the run is finished once an evaluation's metric reaches this."
     )
     curriculum: Curriculum | None = setting(None, "@Curriculum() changes the environments.")
-    track: Literal["mlflow", "wandb"] | None = setting(None, "An experiment tracker to send to.")
+    track: Literal["mlflow", "wandb", "none"] | None = setting(
+        None, "An experiment tracker to send to. 'none' ends that on a resume."
+    )
     callbacks: tuple[Callable[..., Any], ...] = setting((), "Called with an `Event` at each row.")
     checkpoint_seconds: float = setting(300.0, "Time between checkpoints.", at_least=0)
     compile: bool = setting(True, "False runs everything as plain Python, for a debugger.")
@@ -99,6 +101,8 @@ class Experiment(Component):
         super().__post_init__()
         if self.total_steps is None and self.algorithm is not None:
             object.__setattr__(self, "total_steps", self.algorithm.usual_steps)
+        if self.track == "none":
+            object.__setattr__(self, "track", None)
         if self.stop_at is not None and self.eval_every == 0:
             message = "train.stop_at goes by evaluations, and train.eval_every = 0 has none."
             raise SettingError(message, "stop_at")

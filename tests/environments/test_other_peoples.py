@@ -55,6 +55,13 @@ def test_a_file_of_any_name_is_found_again_from_another_folder_and_by_workers(mo
         rlzoo.evaluate(sent)
 
 
+def test_a_plain_class_in_a_file_takes_bindings_too():
+    Path("plain.py").write_text(SOURCE.replace("@gin.configurable", "").replace("Mine", "Plain"))
+    Path("beside_mine.py").write_text("PAY = 2.0")
+    run = rlzoo.train(**QUICK, env="plain.py:Plain", gin_param="Plain.times = 4", total_steps=4)
+    assert rlzoo.evaluate(run, 1).returns == [8]
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -133,7 +140,7 @@ def test_teams_as_tuples_or_with_rllibs_spaces_train_and_others_are_sent_to_ippo
     run = rlzoo.train(algorithm=IPPO(sampler=Rollouts(1, 6), epochs=1), env=env, **TEAM)
     for prefix in ("episode", "eval"):
         assert [run.metrics[f"{prefix}/return/{agent}"] for agent in agents] == [1, 30]
-    with pytest.raises(rlzoo.UsageError, match="has a team.*ippo, maddpg, mappo"):
+    with pytest.raises(rlzoo.UsageError, match=r"has a team.*ippo, maddpg, mappo"):
         rlzoo.train(algorithm="ppo", env=env)
 
 
@@ -144,7 +151,7 @@ def test_lbforaging_is_a_team_in_workers_too_and_ppo_says_so():
         for n in (0, 1)
     ]
     assert_same_run(*runs)
-    with pytest.raises(rlzoo.UsageError, match="has a team.*mappo"):
+    with pytest.raises(rlzoo.UsageError, match=r"has a team.*mappo"):
         rlzoo.train(algorithm="ppo", env=name)
     assert len(os.listdir("runs")) == 2
 

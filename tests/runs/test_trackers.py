@@ -61,7 +61,7 @@ print(json.dumps([told, sorted([m.step, m.value] for m in history)]))
 def test_wandb_gets_them_under_one_id(command):
     run = rlzoo.train(**RUN, track="wandb", callbacks=[stop_at(8)], run_dir="run")
     assert command("resume", "run")[0] == 0
-    own = json.loads(Path(run, "trackers.json").read_text())["wandb"]
+    (own,) = json.loads(Path(run, "trackers.json").read_text()).values()
     files = sorted(Path(run).glob("wandb/offline-run-*/*.wandb"))
     assert [file.name for file in files] == [f"run-{own['id']}.wandb"] * 2 and own["rows"] == 4
     first, second = (file.read_bytes() for file in files)
@@ -106,6 +106,20 @@ def test_a_finished_run_can_be_sent_later_and_no_row_goes_twice(monkeypatch, tmp
         assert command("resume", run.run_dir, "--track", "wandb")[0] == 0
     sent = list(map(json.loads, Path("sent").read_text().splitlines()))
     assert [own[0]["step"] for kind, *own in sent if kind == "log"] == [4, 8, 12, 16]
+    monkeypatch.setenv("WANDB_PROJECT", "another")
+    rlzoo.resume(run, track="wandb")
+    assert Path("sent").read_text().count('["log"') == 8
+
+
+def test_a_tracked_run_goes_on_without_its_tracker(monkeypatch, tmp_path, caplog):
+    Path("mock").mkdir()
+    Path("mock/wandb.py").write_text(MOCK.replace('"finish")}', '"finish")} | {"finish": None}'))
+    monkeypatch.syspath_prepend(tmp_path / "mock")
+    run = rlzoo.train(**RUN, track="wandb", callbacks=[stop_at(8)])
+    # Rows that it had only queued when it failed are still to be sent.
+    assert '"rows": 0' in Path(run, "trackers.json").read_text()
+    caplog.clear()
+    assert rlzoo.resume(run, track="none").finished and "wandb" not in caplog.text
 
 
 def test_a_tracker_that_is_not_installed_is_refused_before_the_run(monkeypatch):

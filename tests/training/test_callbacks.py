@@ -66,6 +66,26 @@ def test_changes_in_mid_episode_are_made_again_by_a_resume(workers, caplog):
     assert "could not be restored" not in caplog.text
 
 
+def test_orders_that_need_an_episode_under_way_do_not_cost_a_resume(caplog):
+    class Telling(Ladder):
+        def tell(self):
+            return self.last
+
+        def step(self, action):
+            self.last = action
+            return super().step(action)
+
+    def meddling(event):
+        event.envs.set("place", 3.0)
+        event.envs.call("tell")
+
+    settings = LADDER | {"env": Telling, "eval_every": 0}
+    run = rlzoo.train(**settings, callbacks=[meddling, stop_at(24)])
+    run = rlzoo.resume(run, env=Telling, callbacks=[meddling])
+    assert_same_run(run, rlzoo.train(**settings, callbacks=[meddling]))
+    assert caplog.text.count("could not be made again") == 1 and "call of 'tell'" in caplog.text
+
+
 def test_a_rewind_for_late_draws_makes_no_change_twice(monkeypatch):
     class Late(Ladder):
         def step(self, action):
@@ -101,7 +121,7 @@ def test_each_copy_gets_each_order_once_and_none_before_its_time(times, visits):
 def test_workers_answer_rightly_after_one_has_raised():
     trainer = started(Probe(sampler=Rollouts(2, 3, workers=2)), Ladder, compile=False)
     try:
-        with pytest.raises(rlzoo.UsageError, match="no attribute 'rang'.*'rung'"):
+        with pytest.raises(rlzoo.UsageError, match=r"no attribute 'rang'.*'rung'"):
             trainer.order(Order("set", "rang", (2,)))
         pids = trainer.order(Order("get", "pid"))
     finally:

@@ -4,6 +4,7 @@ The first line of its input is the run's settings. The next, or its end, says th
 """
 
 import csv
+import hashlib
 import io
 import json
 import math
@@ -11,6 +12,7 @@ import os
 import sys
 import threading
 import time
+from typing import Any
 
 import filelock
 
@@ -29,19 +31,33 @@ class Sender:
     def __init__(self, kind: str, folder: RunFolder, settings: dict[str, str]) -> None:
         self._kind, self._folder, self._settings = kind, folder, settings
         self._service: Service | None = None
-        self._records = read_json(folder.path / RECORD) or {}
-        self._own = self._records.setdefault(kind, {"id": None, "rows": 0})
+        self._own: dict[str, Any] = {}
+        self._sent = 0
 
     def send(self, is_over: bool) -> None:
-        if self._service is None:
-            self._service = SERVICES[self._kind](self._folder.path, self._settings, self._own["id"])
-            self._note(id=self._service.id)
+        service = self._service = self._service or self._opened()
         # Callbacks may yet add to the last row.
         rows = self._rows()[: None if is_over else -1]
-        self._service.send(rows[self._own["rows"] :])
-        self._note(rows=max(len(rows), self._own["rows"]))
+        service.send(rows[self._sent :])
+        self._sent = max(len(rows), self._sent)
+        if not service.queues:
+            self._note(rows=self._sent)
         if is_over:
-            self._service.end(self._final())
+            service.end(self._final())
+            self._note(rows=self._sent)
+
+    def _opened(self) -> Service:
+        kind = SERVICES[self._kind]
+        # A digest, since an address may hold a password.
+        place = hashlib.sha256(os.fsencode(kind.place())).hexdigest()[:12]
+        self._records = read_json(self._folder.path / RECORD) or {}
+        self._own = self._records.setdefault(f"{self._kind} {place}", {"id": None, "rows": 0})
+        service, self._sent = (
+            kind(self._folder.path, self._settings, self._own["id"]),
+            self._own["rows"],
+        )
+        self._note(id=service.id)
+        return service
 
     def _rows(self) -> list[Row]:
         text = (read_if_present(self._folder.metrics) or b"").decode("utf-8-sig")

@@ -3,9 +3,9 @@
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 Row = Mapping[str, float]
 
@@ -13,9 +13,20 @@ _PROJECT = "rlzoo"
 
 
 class Service(Protocol):
-    """Made from the folder, the settings, and the `id` that it had before, or None."""
+    """Made from the folder, the settings, and the `id` that it had before, or None.
+
+    Attributes:
+        queues: Whether what is sent may still be lost until `end` returns.
+    """
 
     id: str
+    queues: ClassVar[bool]
+
+    def __init__(self, folder: Path, settings: Mapping[str, str], id: str | None) -> None: ...
+
+    @staticmethod
+    def place() -> str:
+        """Where it would keep the run. An id means nothing in another."""
 
     def send(self, rows: Sequence[Row]) -> None: ...
 
@@ -24,6 +35,16 @@ class Service(Protocol):
 
 
 class MLflow:
+    queues: ClassVar[bool] = False
+
+    @staticmethod
+    def place() -> str:
+        import mlflow
+
+        uri = mlflow.get_tracking_uri()
+        scheme, _, path = uri.partition(":///")
+        return os.path.abspath(path) if scheme == "sqlite" else uri
+
     def __init__(self, folder: Path, settings: Mapping[str, str], id: str | None) -> None:
         import mlflow
 
@@ -64,6 +85,14 @@ class MLflow:
 
 
 class WeightsAndBiases:
+    queues: ClassVar[bool] = True
+
+    @staticmethod
+    def place() -> str:
+        return repr(
+            [os.environ.get(f"WANDB_{x}") for x in ("MODE", "BASE_URL", "ENTITY", "PROJECT")]
+        )
+
     def __init__(self, folder: Path, settings: Mapping[str, str], id: str | None) -> None:
         import wandb
 
@@ -96,7 +125,7 @@ class WeightsAndBiases:
         self._run.finish(exit_code=int(final is None))
 
 
-SERVICES: dict[str, Callable[..., Service]] = {"mlflow": MLflow, "wandb": WeightsAndBiases}
+SERVICES: dict[str, type[Service]] = {"mlflow": MLflow, "wandb": WeightsAndBiases}
 
 
 def name_of(folder: Path) -> str:

@@ -188,6 +188,7 @@ class _MetaCollector(Collector):
         if snapshot:
             self._journal.restore(snapshot)
         self._journal.begin()
+        self._journal.warm_up(self._reset)
         self._journal.catch_up()
 
     def order(self, order: Order) -> list[Any]:
@@ -197,6 +198,12 @@ class _MetaCollector(Collector):
     def close(self) -> None:
         for player in self._players:
             player.close()
+
+    def _reset(self) -> None:
+        for player in self._players:
+            if envs := player.envs:
+                player.set_tasks(player.sample_tasks(0), 0)
+                list(envs.reset(dict.fromkeys(range(len(envs)), 0)))
 
     def _deliver(self, order: Order, place: int, indices: Sequence[int]) -> list[Any]:
         vectors = filter(None, (player.envs for player in self._players))

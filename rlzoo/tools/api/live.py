@@ -1,8 +1,10 @@
 """A run that is under way in this process, and goes on when it is told to."""
 
 import contextlib
+import dataclasses
 import math
 import numbers
+import os
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any, Self
 
 from rlzoo.core import gin_state
 from rlzoo.core.errors import UsageError
+from rlzoo.environments.loans import Loan, as_source
 from rlzoo.environments.orders import Order
 from rlzoo.policies.loaded import LoadedPolicy
 from rlzoo.runs.folder import RunFolder
@@ -43,12 +46,14 @@ class LiveRun:
     ) -> None:
         self._experiment, self._trainer, self._callbacks = experiment, trainer, callbacks
         self._supervisor, self._bindings = supervisor, bindings
-        self._release = weakref.finalize(self, _release, bindings, held)
+        self._home = Path.cwd()
+        self._release = weakref.finalize(self, _release, bindings, held, self._home)
         self._is_advancing = False
 
     @property
     def run_dir(self) -> Path:
-        return self._supervisor.result.run_dir
+        path = self._supervisor.result.run_dir
+        return path if Path.cwd() == self._home else self._home / path
 
     @property
     def step(self) -> int:
@@ -90,14 +95,15 @@ class LiveRun:
         """
         limits = _limit("steps", steps), _limit("iterations", iterations)
         if self.finished and not self._release.alive:
-            return self._supervisor.result
+            return dataclasses.replace(self._supervisor.result, run_dir=self.run_dir)
         self._require_open()
         if self._is_advancing:
             raise UsageError("The run is advancing already. A callback cannot advance it.")
         self._is_advancing = True
         try:
             with self._entered():
-                return self._supervisor.run(*limits)
+                result = self._supervisor.run(*limits)
+            return dataclasses.replace(result, run_dir=self.run_dir)
         finally:
             self._is_advancing = False
             if self.finished or not self._supervisor.is_sound:
@@ -114,12 +120,14 @@ class LiveRun:
         **settings: Any,
     ) -> Evaluation:
         """As `rlzoo.evaluate` would score the run now. Training is not disturbed."""
-        trial: Any = {"seed": seed, "stochastic": stochastic, "video": video}
+        trial: Any = {"seed": seed, "stochastic": stochastic}
         trial["adaptation_steps"] = adaptation_steps
+        trial["video"] = None if video is None else Path(video).expanduser().absolute()
         experiment, trainer = self._experiment, self._trainer
         with self._entered():
             if settings:
-                own = ("algorithm", "env", "env_kwargs", "wrappers")
+                is_made = isinstance(as_source(settings.get("env")), Loan)
+                own = ("algorithm", "env", "wrappers", *["env_kwargs"] * (not is_made))
                 given = {name: getattr(experiment, name) for name in own} | settings
                 return evaluate(self.run_dir, episodes, trust=True, **trial, **given)
             opened = experiment, trainer.world, trainer.algorithm, trainer.policy_params()
@@ -158,14 +166,20 @@ class LiveRun:
     def _entered(self) -> Iterator[None]:
         if not self._supervisor.is_sound:
             raise UsageError(f"The run has failed. Go on with rlzoo.reopen({str(self.run_dir)!r}).")
-        with self._bindings.entered(), self._experiment.hardware():
+        with _in(self._home), self._bindings.entered(), self._experiment.hardware():
             yield
 
 
-def _release(bindings: gin_state.Kept, held: contextlib.ExitStack) -> None:
+def _release(bindings: gin_state.Kept, held: contextlib.ExitStack, home: Path) -> None:
     # The outer one is for a run in another thread that will not have these bindings.
-    with held, bindings.entered():
+    with held, _in(home), bindings.entered():
         held.close()
+
+
+def _in(home: Path) -> contextlib.AbstractContextManager[object]:
+    """A run's paths are from the folder that it was started in, which a notebook may have left."""
+    is_elsewhere = os.path.isdir(home) and not os.path.samefile(home, ".")
+    return contextlib.chdir(home) if is_elsewhere else contextlib.nullcontext()
 
 
 def _limit(name: str, count: Any) -> float:

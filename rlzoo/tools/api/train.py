@@ -105,7 +105,7 @@ def resume(
     folder = run.folder
     with folder.locked():
         summary = folder.read_summary()
-        if summary and (total_steps or 0) <= summary["step"]:
+        if summary and (total_steps or 0) <= summary["step"] and settings.get("stop_at") is None:
             _log.info(f"{folder.path} is finished, at step {summary['step']:,}.")
             _send_finished(run, settings.get("track"))
             return Result(folder.path, summary["step"], True, summary["metrics"])
@@ -128,7 +128,8 @@ def reopen(
         for field in ("track", "curriculum"):
             if getattr(experiment, field) and field not in settings:
                 run.require_trust(f"train.{field} = {getattr(experiment, field)!r}")
-        require_tracker(experiment.track)
+        if "track" in settings:
+            require_tracker(experiment.track)
         if "algorithm" in settings:
             experiment = suited_to_own_weights(experiment, run)
         with experiment.hardware():
@@ -145,7 +146,7 @@ def reopen(
                 require_same_policy(trainer, run)
             resolved = Resolved(experiment, builder)
             _record_changes(run, resolved.text(), step, fields)
-            if reopens := (total_steps or 0) > step:
+            if reopens := (total_steps or 0) > step or "stop_at" in settings:
                 folder.summary.unlink(missing_ok=True)
             parts = experiment, trainer, callbacks
             supervisor = _supervisor(held, run, resolved, *parts, snapshot, reopens)
@@ -180,9 +181,9 @@ def _supervisor(
     return held.enter_context(contextlib.closing(supervisor))
 
 
-def _send_finished(run: SavedRun, kind: str | None) -> None:
-    require_tracker(Experiment(track=kind).track)  # type: ignore[arg-type]
-    with tracking(kind, run.folder, _for_tracker(run.statements)):
+def _send_finished(run: SavedRun, kind: Any) -> None:
+    require_tracker(track := Experiment(track=kind).track)
+    with tracking(track, run.folder, _for_tracker(run.statements)):
         pass
 
 

@@ -30,6 +30,7 @@ class Case:
     label: str | None
     variant: tuple[str, ...]
     metric: Metric
+    metric_where: str
     least: float | None
     most: float | None
     published: dict[str, Any] | None

@@ -51,11 +51,15 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class Failure:
-    """The answer to a job that failed. `is_mistake` if the cause lies in what was asked."""
+    """The answer to a job that failed. `is_mistake` if the cause lies in what was asked.
+
+    `may_pass` if it lies in the machine, as with a process that is killed or a full disk.
+    """
 
     cause: str
     details: str = ""
     is_mistake: bool = False
+    may_pass: bool = False
 
     def __str__(self) -> str:
         """The cause on one line."""

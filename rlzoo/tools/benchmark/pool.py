@@ -47,7 +47,7 @@ class _Worker:
             prepare(job)
             return self._attempted(job)
         except (UsageError, RunError) as error:
-            return Failure(str(error))
+            return Failure(str(error), may_pass=True)
 
     def _attempted(self, job: Job) -> Any:
         for attempt in range(1, self._attempts + 1):
@@ -58,7 +58,7 @@ class _Worker:
                 cause = str(lost)
             if attempt < self._attempts and not self._interrupted:
                 _log.warning(f"{job.name}: {cause} Trying again.")
-        return Failure(cause)
+        return Failure(cause, may_pass=True)
 
     def interrupt(self) -> None:
         with self._lock:

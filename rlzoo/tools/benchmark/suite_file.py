@@ -127,6 +127,7 @@ class Entry:
                 least=float(values["least"]) if "least" in values else None,
                 most=float(values["most"]) if "most" in values else None,
                 metric=self._metric(statements),
+                metric_where=self._holder("metric").where("metric"),
                 published=published and {**published, "score": float(published["score"])},
                 teacher=teacher,
                 demonstrations=demonstrations,

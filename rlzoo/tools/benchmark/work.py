@@ -22,6 +22,7 @@ from rlzoo.tools.api.train import reopen, start
 from rlzoo.tools.benchmark.cases import Case, Run
 from rlzoo.tools.benchmark.folders import SuiteRunFolder
 from rlzoo.tools.benchmark.jobs import Facts, Job
+from rlzoo.tools.benchmark.metric_check import refuse_misspelt
 from rlzoo.training.protocols import TaskSampler
 
 _MACRO = "DEMONSTRATIONS"
@@ -38,12 +39,15 @@ def check(case: Case) -> Facts:
             raise UsageError("No algorithm is given. Name one, or bind train.algorithm.")
         require_tracker(experiment.track)
         lacking = [key for key in case.metric.info_keys if key not in experiment.info_keys]
+        unlisted = [key for key in case.metric.info_keys if key not in experiment.log_info]
         log_info = (*experiment.log_info, *lacking) if lacking else ()
         experiment = dataclasses.replace(experiment, log_info=log_info or experiment.log_info)
         assert experiment.algorithm
         with experiment.world() as world, contextlib.closing(world.make_python_env()):
             algorithm = experiment.algorithm.with_spaces(world.spaces)
             algorithm.sampler.open(world).close()
+            for key in () if isinstance(algorithm.sampler, TaskSampler) else unlisted:
+                refuse_misspelt(key, world, case.metric_where)
         if experiment.initial_weights is not None:
             RunFolder(experiment.initial_weights).require_run()
         builder.refuse_unused(but_gins=True)

@@ -21,13 +21,19 @@ def execute(job: Job, root: Path) -> Facts | dict[str, Any] | Failure:
         with _warnings_only(job):
             return work.train_and_score(job, root) if job.run else work.check(job.case)
     except (UsageError, RunError) as error:
-        return Failure(str(error), is_mistake=isinstance(error, UsageError))
+        return Failure(
+            str(error), is_mistake=isinstance(error, UsageError), may_pass=_is_of_disk(error)
+        )
     except Exception as error:
         return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
     except interrupts.Terminated:
         raise
     except SystemExit as exit:
         return Failure(exited(exit), traceback.format_exc())
+
+
+def _is_of_disk(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, OSError) or _is_of_disk(error.__cause__))
 
 
 def _warnings_only(job: Job) -> contextlib.AbstractContextManager[None]:

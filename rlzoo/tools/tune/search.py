@@ -71,7 +71,7 @@ class Search:
             self._facts[case] = answer
             return
         if isinstance(answer, Failure):
-            trial.state, trial.cause = FAILED, str(answer)
+            trial.state, trial.cause, trial.may_pass = FAILED, str(answer), answer.may_pass
             if folder:
                 folder.note_failure(answer)
         else:
@@ -81,7 +81,6 @@ class Search:
             else:
                 folder.note_score(self._study.path.stem, self._facts[case], answer)
                 trial.scores.append(case.metric.of(answer))
-            self._searcher.hear(trial)
             if len(trial.scores) == len(case.seeds):
                 trial.state = COMPLETE
             elif self._study.prune and self._searcher.should_prune(trial):

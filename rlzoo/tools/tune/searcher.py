@@ -1,7 +1,9 @@
-"""Optuna's part: which values to try next, which trials to prune, and what has mattered."""
+"""Which values to try next and what has mattered, by Optuna, and which trials to prune."""
 
 import contextlib
+import dataclasses
 import logging
+import statistics
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -24,13 +26,14 @@ class Searcher:
         self._optuna, self._metric = import_module("optuna"), metric
         self._distributions = {target: self._distribution(own) for target, own in space.items()}
         self._open: dict[int, Any] = {}
+        self._complete: list[Trial] = []
         with _quiet():
-            pruner = self._optuna.pruners.MedianPruner(n_startup_trials=_UNPRUNED_TRIALS)
-            self._study = self._optuna.create_study(direction="maximize", pruner=pruner)
+            self._study = self._optuna.create_study(direction="maximize")
             for trial in trials:
                 self._study.enqueue_trial(trial.params)
                 self._open[trial.number] = self._study.ask(self._distributions)
-                self.hear(trial)
+                if trial.state != RUNNING:
+                    self.hear(trial)
 
     def ask(self, number: int) -> Trial:
         with _quiet():
@@ -41,22 +44,27 @@ class Searcher:
         return Trial(number, dict(asked.params))
 
     def hear(self, trial: Trial) -> None:
-        """Takes a trial's scores so far, and its end if it has ended."""
-        asked, states = self._open[trial.number], self._optuna.trial.TrialState
-        means = (sum(trial.scores[:n]) / n for n in range(1, len(trial.scores) + 1))
+        """Takes a trial that has ended."""
+        asked = self._open.pop(trial.number)
         with _quiet():
-            for step, score in enumerate([trial.early, *means]):
-                if score is not None:
-                    asked.report(self._metric.merit(score), step)
             if trial.state == COMPLETE:
+                self._complete.append(trial)
                 self._study.tell(asked, self._merit(trial))
-            elif trial.state != RUNNING:
-                # Optuna would learn nothing from a failure, and try the same region again.
-                self._study.tell(asked, state=states.PRUNED)
+                return
+            # Optuna would learn nothing from a failure. A pruned trial with no score is its worst.
+            if trial.state != FAILED:
+                asked.report(self._merit(trial), len(trial.scores))
+            self._study.tell(asked, state=self._optuna.trial.TrialState.PRUNED)
 
     def should_prune(self, trial: Trial) -> bool:
-        """Whether it is behind the median of the complete trials at the same point."""
-        return bool(self._open[trial.number].should_prune())
+        """Whether it is behind the median of the complete trials at the same point.
+
+        Optuna's pruner would go by its best score so far, and spare one that has collapsed.
+        """
+        count = len(trial.scores)
+        then = (dataclasses.replace(x, scores=x.scores[:count]) for x in self._complete)
+        merits = [self._merit(other) for other in then if other.score is not None]
+        return len(merits) >= _UNPRUNED_TRIALS and self._merit(trial) < statistics.median(merits)
 
     def ranked(self, trials: Sequence[Trial]) -> list[Trial]:
         """Those that have ended, best first. One that got further beats any that did not."""

@@ -50,8 +50,12 @@ class Study:
         return dataclasses.replace(self.case, name=name, statements=statements, **changes)
 
     def with_default_space(self, algorithm: str, space: dict[str, Any]) -> "Study":
-        if not space:
-            raise UsageError(f"{self.path} has no [search], and {algorithm} has no search_space.")
+        """Without what the study's own `gin_param` has fixed. A preset's values are searched."""
+        own = {b.field for b in self.case.statements.bindings if b.where.startswith(str(self.path))}
+        if not (space := {k: x for k, x in space.items() if k.rpartition(".")[2] not in own}):
+            raise UsageError(
+                f"{self.path} has no [search], and {algorithm} has nothing more to search."
+            )
         where = f"{self.path}, in the default search space of {algorithm}"
         found = read_space(Table(space, self.path, {}))
         return dataclasses.replace(

@@ -1,6 +1,7 @@
 """`rlzoo tune`: a study is checked and searched, and its best few are scored on fresh seeds."""
 
 import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -9,7 +10,7 @@ from typing import Any
 from rlzoo.core.errors import RunError, UsageError
 from rlzoo.core.files import listed, replace_text, writing
 from rlzoo.core.imports import import_module
-from rlzoo.runs.studies import COMPLETE, RUNNING, StudyFolder, Trial
+from rlzoo.runs.studies import COMPLETE, FAILED, RUNNING, StudyFolder, Trial
 from rlzoo.tools.benchmark import runner
 from rlzoo.tools.benchmark.cases import Case, Suite
 from rlzoo.tools.benchmark.jobs import Facts, Failure
@@ -53,12 +54,18 @@ def tune(
     with runner.locked(folder.path), runner.pool_at(folder.path, size, ray_address, size) as pool:
         plan, facts = _checked(pool, plan, width)
         manifest = _opened(folder, plan, facts)
-        known = folder.read_trials()
+        known = _with_second_chances(folder.read_trials())
         searcher = Searcher(plan.space, plan.case.metric, known)
         ended, total = sum(x.state != RUNNING for x in known), max(plan.trials, len(known))
         with contextlib.closing(Progress(ended, total, "trial")) as progress:
             Search(plan, folder, known, searcher).run(pool, width, progress)
-        best = [x for x in searcher.ranked(known) if x.state == COMPLETE][: plan.finalists]
+        whole = [trial for trial in searcher.ranked(known) if trial.state == COMPLETE]
+        # A finalist of a shorter search stays one, as its fresh seeds may still be the best.
+        best = [
+            x
+            for n, x in enumerate(whole)
+            if n < plan.finalists or (folder.finalists / x.name).exists()
+        ]
         finalists = {_finalist(plan, trial): trial for trial in best}
         cases = [*finalists, *([_finalist(plan, None)] if plan.baseline and best else [])]
         finals = runner.scored(Suite(plan.path.stem, cases), folder.path, pool, size, _REFUSAL)
@@ -105,19 +112,33 @@ def _opened(folder: StudyFolder, plan: Study, facts: Facts) -> dict[str, Any]:
     wanted, saved = json.loads(json.dumps(plan.described())), folder.read()
     if saved is None:
         for path in listed(folder.path):
-            if path.name in (folder.best.name, folder.trials.name, "finalists"):
+            if path.name in (folder.best.name, folder.trials.name, folder.finalists.name):
                 raise UsageError(
                     f"{path} is in the way of a new study. Choose another --output_dir."
                 )
     changed = [key for key, value in wanted.items() if saved and saved["study"].get(key) != value]
-    if changed and folder.read_trials():
+    if changed and any(trial.score is not None for trial in folder.read_trials()):
         raise UsageError(
             f"{folder.path} holds a study that differs from this in: {', '.join(changed)}. Their "
             "trials cannot be compared, so choose another --output_dir."
         )
+    if changed and folder.trials.exists():
+        # They only failed, which the change may be meant to mend.
+        names = (folder.path / f".{folder.trials.name}.old{n}" for n in itertools.count(1))
+        with writing(folder.trials):
+            folder.trials.rename(next(name for name in names if not name.exists()))
     manifest = {**(saved or {}), "name": plan.path.stem, "task": facts.task, "study": wanted}
     folder.write(manifest)
     return manifest
+
+
+def _with_second_chances(trials: list[Trial]) -> list[Trial]:
+    """A failure is no verdict on its values if it was the machine's, or if none has succeeded."""
+    has_none = not any(trial.state == COMPLETE for trial in trials)
+    for trial in trials:
+        if trial.state == FAILED and (has_none or trial.may_pass):
+            trial.state, trial.cause, trial.may_pass = RUNNING, None, False
+    return trials
 
 
 def _finalist(plan: Study, trial: Trial | None) -> Case:

@@ -36,7 +36,7 @@ def test_pauses_looks_and_other_runs_between_change_no_bit():
     np.random.seed(1)
     assert run.advance(iterations=2).step == 128
     run.close()
-    with pytest.raises(rlzoo.UsageError, match="closed.*reopen"):
+    with pytest.raises(rlzoo.UsageError, match=r"closed.*reopen"):
         run.advance()
     run = rlzoo.reopen(run)
     assert run.advance(10**6).finished and run.advance().step == 320
@@ -105,6 +105,18 @@ def test_ctrl_c_leaves_a_run_that_goes_on_and_an_error_one_that_is_reopened():
         assert (again.step, again.envs.get("rung")) == (8, [3])
 
 
+def test_a_run_keeps_its_folder_and_its_environment_while_it_waits(monkeypatch):
+    run = rlzoo.start(**QUICK, env=(env := Counter()), total_steps=8, eval_every=0)
+    with pytest.raises(rlzoo.UsageError, match="advance it or close it"):
+        rlzoo.resume(run)
+    with pytest.raises(rlzoo.UsageError, match="A run is using it"):
+        run.evaluate(env=env)
+    os.mkdir("elsewhere")
+    monkeypatch.chdir("elsewhere")
+    assert run.evaluate(1, env=Counter(length=5)).returns == [5]
+    assert len(rows(run.advance())) == 2 and os.listdir() == []
+
+
 class Closing(Counter):
     closed = False
 
@@ -156,14 +168,19 @@ class Mine(gymnasium.Env):
         return [0.0], PAY, True, False, {}
 
 make = lambda: Mine()
+
+def finish(event):
+    if event.step == 8:
+        event.finish()
 """
 
 
 @pytest.mark.parametrize("name", ["Mine", "make"])
 def test_what_a_cell_defined_is_found_again_unless_it_has_changed(name):
     exec(CELL, cells := {"__name__": "__main__"})
-    run = rlzoo.train(**QUICK, env=cells[name], total_steps=4)
-    assert rlzoo.evaluate(run, 1).returns == [2] and rlzoo.resume(run, 8).step == 8
+    run = rlzoo.train(**QUICK, env=cells[name], total_steps=4, callbacks=[cells["finish"]])
+    cells["sample"] = "A global that is named like an attribute."
+    assert rlzoo.evaluate(run, 1).returns == [2] and rlzoo.resume(run, 16).step == 8
     cells["PAY"] = 3.0
     with pytest.raises(rlzoo.UsageError, match="does not have it as it was"):
         rlzoo.evaluate(run)

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from lab_toys import Brittle, Gauge
 from suite_toys import Inline
 
 import rlzoo
@@ -49,9 +50,9 @@ def write(text, path="study.toml"):
 
 def test_a_study_prunes_scores_its_best_afresh_and_writes_a_gin_file_and_a_report(done, command):
     write(f"{CASE}finalists = 2\nfinal_seeds = 2\nbaseline = true\nmost = 0.2\n{SEARCH}")
-    status, output, _ = command("tune", "study.toml", "--output_dir", "out é", "--trials", 12)
+    status, output, _ = command("tune", "study.toml", "--output_dir", "out é", "--trials", 9)
     trials = StudyFolder("out é").read_trials()
-    assert status == 0 and len(trials) == 12 and {x.state for x in trials} == {COMPLETE, PRUNED}
+    assert status == 0 and len(trials) == 9 and {x.state for x in trials} == {COMPLETE, PRUNED}
     for trial in trials:
         assert trial.score == pytest.approx(abs(trial.params["Probe.action"] - 0.3), abs=1e-6)
         seeds = sorted(path.name for path in Path("out é/trials", trial.name).iterdir())
@@ -76,7 +77,7 @@ def test_a_study_prunes_scores_its_best_afresh_and_writes_a_gin_file_and_a_repor
     )
 
     done.clear()
-    assert rlzoo.tune("study", "out é", trials=12).best == first.params
+    assert rlzoo.tune("study", "out é", trials=9).best == first.params
     assert not any("seed" in name for name in done)
     write(CASE + SEARCH.replace("-1.0", "-0.5"))
     with pytest.raises(rlzoo.UsageError, match="differs from this in: search"):
@@ -97,7 +98,7 @@ def test_a_killed_study_goes_on_to_the_trials_of_an_unbroken_one(done, spawn):
     )
 
 
-def test_trials_that_diverge_are_recorded_and_the_study_goes_on(done, command):
+def test_trials_that_diverge_are_recorded_and_the_study_goes_on(done, command, monkeypatch):
     case = CASE.replace("Gauge", "Brittle") + "prune = false\ntrials = 5\nfinal_seeds = 1\n"
     outcome = rlzoo.tune(write(case + SEARCH), "out")
     assert {trial.state for trial in outcome.trials} == {COMPLETE, FAILED} and outcome.passed
@@ -110,6 +111,13 @@ def test_trials_that_diverge_are_recorded_and_the_study_goes_on(done, command):
     write(case + SEARCH.replace("-1.0", "0.5"))
     status, output, _ = command("tune", "study", "--output_dir", "none", "--trials", 2)
     assert status == 1 and "2 failed" in output and not Path("none/best.gin").exists()
+    monkeypatch.setattr(Brittle, "step", Gauge.step)
+    assert rlzoo.tune("study", "none", trials=2).passed
+
+
+def test_a_misspelt_metric_is_refused_with_its_line(done):
+    with pytest.raises(rlzoo.UsageError, match=r"line 7: .*no 'eror'. Did you mean 'error'"):
+        rlzoo.tune(write(CASE.replace('"error"', '"eror"') + SEARCH), "out")
 
 
 def searched(space, score, count, known=()):
@@ -141,9 +149,10 @@ def test_a_trial_behind_the_median_at_its_point_is_pruned():
         verdicts = []
         for number, early in enumerate([2.9, 3.1], 6):
             (trial := searcher.ask(number)).early = early
-            searcher.hear(trial)
             verdicts.append(searcher.should_prune(trial))
         assert verdicts == pruned
+    collapsed = Trial(6, {"x": "1"}, early=99.0, scores=[8.0])
+    assert Searcher({"x": Dimension("", ("1",))}, Metric(), known).should_prune(collapsed)
 
 
 @pytest.mark.parametrize(
@@ -199,3 +208,6 @@ def test_each_algorithms_default_space_holds_only_values_that_it_takes():
 def test_a_study_without_a_search_takes_the_algorithms(done):
     outcome = rlzoo.tune(write(CASE + "trials = 1\nfinal_seeds = 1"), "out")
     assert list(outcome.best) == ["Probe.gamma"]
+    fixed = read_study(write('algorithm = "ppo"\ngin_param = "Algorithm.gamma = 1"'))
+    space = {"PPO.gamma": [0.9], "PPO.epochs": [2]}
+    assert list(fixed.with_default_space("ppo", space).space) == ["PPO.epochs"]
