@@ -3,9 +3,9 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from importlib import metadata
 from typing import TypeVar
 
+from rlzoo.core.entry_points import entry_points
 from rlzoo.core.errors import UsageError, nearest
 
 ENTRY_POINT_GROUP = "rlzoo.algorithms"
@@ -101,7 +101,7 @@ def plugin_packages() -> set[str]:
 def _installed() -> list[Entry]:
     return [
         Entry(point.name, point.value, point.dist.name if point.dist else point.module, point.load)
-        for point in metadata.entry_points(group=ENTRY_POINT_GROUP)
+        for point in entry_points(ENTRY_POINT_GROUP)
     ]
 
 

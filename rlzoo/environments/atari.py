@@ -11,9 +11,9 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, OrderE
 from rlzoo.environments.habits import StandardEnv
 from rlzoo.environments.wrappers import layers
 
-_NOOP, _FIRE = 0, 1
+_NOOP, FIRE = 0, 1
 # A sticky action can swallow one.
-_PRESSES = 2
+PRESSES = 2
 _PASSING_ON = OrderEnforcing, TimeLimit
 
 
@@ -23,7 +23,7 @@ class FireToServe(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
         self._game: Any = env.unwrapped
-        self._has_fire = env.get_wrapper_attr("get_action_meanings")()[_FIRE] == "FIRE"
+        self._has_fire = env.get_wrapper_attr("get_action_meanings")()[FIRE] == "FIRE"
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -35,9 +35,9 @@ class FireToServe(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._served(*result) if self._game.ale.lives() < lives else result
 
     def _served(self, observation: Any, reward: Any, *ending: Any) -> Any:
-        for _ in range(_PRESSES * self._has_fire):
+        for _ in range(PRESSES * self._has_fire):
             if not any(ending[:2]):
-                observation, more, *ending = self.env.step(_FIRE)  # type: ignore[assignment]
+                observation, more, *ending = self.env.step(FIRE)  # type: ignore[assignment]
                 reward += more
         return observation, reward, *ending
 

@@ -24,6 +24,8 @@ PLAIN = "oneDNN" if internals.has_onednn() else "Eigen"
 _CALL, _OPERATION, _COPY = 27_000_000, 270_000, 100
 # How much slower XLA's convolutions are.
 _CONVOLUTION = 3
+# XLA compiles a kernel for each, which takes longer than a run would gain.
+_MOST_OUTPUTS = 200
 _LEAST_ROWS, _MOST_PARTS = 32, 8
 
 _engine = contextvars.ContextVar("engine", default=XLA)
@@ -33,6 +35,8 @@ def best_for(graph: tf.Graph) -> str:
     """For a graph that was traced for XLA. The choice depends on nothing else."""
     if not devices.is_cpu():
         return XLA
+    if len(graph.outputs) > _MOST_OUTPUTS:
+        return PLAIN
     work = workload(graph)
     arithmetic = work["products"] + _CONVOLUTION * work["convolutions"]
     overhead = _CALL + _OPERATION * work["operations"] + _COPY * work["scattered"]

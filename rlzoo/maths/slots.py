@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from rlzoo.core import devices
 from rlzoo.core.errors import UsageError
-from rlzoo.maths import trees
+from rlzoo.maths import joins, trees
 from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.trees import Tree
 
@@ -27,8 +27,11 @@ class Slot:
         self.spec = trees.spec_of(tree)
         self._leaf_specs = tf.nest.flatten(self.spec)
         groups = collections.defaultdict(list)
+        shapes = collections.Counter(tuple(leaf.shape) for leaf in self._leaf_specs)
         for index, leaf in enumerate(self._leaf_specs):
-            packed = leaf.shape.num_elements() <= _LARGEST_PACKED
+            # Such as a rollout of a Dict of many keys, which XLA would take minutes to unpack.
+            is_one_of_many = leaf.shape.rank > 1 and shapes[tuple(leaf.shape)] >= joins.MANY
+            packed = leaf.shape.num_elements() <= _LARGEST_PACKED and not is_one_of_many
             groups[leaf.dtype.name if packed else index].append(index)
         self._groups = list(groups.values())
         leaves = tf.nest.flatten(tree)
@@ -120,7 +123,7 @@ def _pack(leaves: list[tf.Tensor]) -> tf.Tensor:
     if len(leaves) == 1:
         return leaves[0]
     flat = tf.constant([-1])
-    return tf.concat([x if len(x.shape) == 1 else tf.reshape(x, flat) for x in leaves], axis=0)
+    return joins.joined([x if len(x.shape) == 1 else tf.reshape(x, flat) for x in leaves])
 
 
 def _reshaped(vector: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:

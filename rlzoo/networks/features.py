@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, MultiBinary, Space
 
-from rlzoo.maths import loops, random, statistics, trees
+from rlzoo.maths import joins, loops, random, statistics, trees
 from rlzoo.maths.trees import Tree
 from rlzoo.networks.encoders import EncoderChoice
 from rlzoo.networks.images import Image
@@ -66,33 +66,38 @@ class Features:
     def update(self, moments: Tree, observation: Tree, valid: tf.Tensor | None = None) -> Tree:
         """The moments after seeing a batch of observations, or those of it that are `valid`."""
 
-        def updated(part: Space[Any], old: Tree, x: tf.Tensor) -> Tree:
-            x = _encode(part, x)
+        leaves, updated = tf.nest.flatten(observation), list(moments)
+        for run in self._runs:
+            x = self._joined(run, leaves)
             counted = None if valid is None else trees.spread(valid, x)
-            return statistics.update_moments(old, x, counted)
-
-        parts = zip(self._parts, moments, tf.nest.flatten(observation), strict=True)
-        return [old and updated(part, old, x) for part, old, x in parts]
+            new = statistics.update_moments(_joined(moments[run]), x, counted)
+            updated[run] = self._parted(run, new)
+        return updated
 
     def normalizer(self, moments: Tree) -> Tree:
         """The float32 shift and scale that the moments stand for."""
         of = _standardizer_of_outliers if self.normalize == "auto" else _standardizer
-        return [own and of(own) for own in moments]
+        found = list(moments)
+        for run in self._runs:
+            found[run] = self._parted(run, of(_joined(moments[run])))
+        return found
 
     def __call__(self, observation: Tree, normalizer: Tree = None) -> Tree:
         """Observations with any leading axes to [..., size], or to what `embed` makes that of."""
+        leaves, runs = tf.nest.flatten(observation), {run.start: run for run in self._runs}
         vectors, images = [], []
-        for index, x in enumerate(tf.nest.flatten(observation)):
-            part = self._parts[index]
-            if self._is_normalized(index):
-                own = normalizer[index]
-                vector = (_encode(part, x) - own["mean"]) * own["scale"]
+        for index, (part, x) in enumerate(zip(self._parts, leaves, strict=True)):
+            if run := runs.get(index):
+                own = _joined(normalizer[run])
+                vector = (self._joined(run, leaves) - own["mean"]) * own["scale"]
                 limit = own.get("limit", _CLIP)
                 vector = tf.maximum(tf.minimum(vector, limit), -limit)
             if index in self._images:
-                images.append(tf.reshape(vector, tf.shape(x)) if self._is_normalized(index) else x)
-            elif not isinstance(part, MaskFromInfo):
-                vectors.append(vector if self._is_normalized(index) else _encode(part, x))
+                images.append(tf.reshape(vector, tf.shape(x)) if run else x)
+            elif run:
+                vectors.append(vector)
+            elif not (isinstance(part, MaskFromInfo) or self._is_normalized(index)):
+                vectors.append(_encode(part, x))
         return {"vectors": vectors, "images": images} if images else tf.concat(vectors, axis=-1)
 
     def init_encoders(self, key: tf.Tensor) -> Tree:
@@ -122,6 +127,24 @@ class Features:
     @functools.cached_property
     def _images(self) -> dict[int, Image]:
         return Image.find(self.space, self.encoder)
+
+    @functools.cached_property
+    def _runs(self) -> list[slice]:
+        """The parts that are standardised, with neighbouring vectors joined to save operations."""
+        runs: list[slice] = []
+        for index in filter(self._is_normalized, range(len(self._parts))):
+            goes_on = runs and runs[-1].stop == index and not {index - 1, index} & {*self._images}
+            runs.append(slice(runs.pop().start if goes_on else index, index + 1))
+        return runs
+
+    def _joined(self, run: slice, leaves: list[tf.Tensor]) -> tf.Tensor:
+        return _joined(list(map(_encode, self._parts[run], leaves[run])))
+
+    def _parted(self, run: slice, tree: dict[str, tf.Tensor]) -> list[Tree]:
+        if len(sizes := [math.prod(part.shape) for part in self._parts[run]]) == 1:
+            return [tree]
+        columns = (tf.split(x, sizes, axis=-1) for x in tree.values())
+        return [dict(zip(tree, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def _is_normalized(self, index: int) -> bool:
         if image := self._images.get(index):
@@ -157,6 +180,12 @@ class TaskFeatures(Features):
         return tf.concat([nothing, *features["vectors"]], axis=-1)
 
 
+def _joined(parts: list[Tree]) -> Tree:
+    if len(parts) == 1:
+        return parts[0]
+    return tf.nest.map_structure(lambda *x: joins.joined(x), *parts)
+
+
 def _standardizer(moments: Tree) -> Tree:
     mean = tf.cast(moments["mean"], tf.float32)
     return {"mean": mean, "scale": statistics.inverse_deviation(moments)}
@@ -187,7 +216,8 @@ def _flat_size(space: Any) -> int:
 
 def _encode(space: Any, x: tf.Tensor) -> tf.Tensor:
     leading = x.shape[: x.shape.rank - len(space.shape)]
-    x = tf.reshape(x, [*(-1 if n is None else n for n in leading), math.prod(space.shape)])
+    if len(space.shape) != 1:
+        x = tf.reshape(x, [*(-1 if n is None else n for n in leading), math.prod(space.shape)])
     if isinstance(space, Box | MultiBinary):
         is_pixels = space.dtype == np.uint8 and np.all(getattr(space, "high", 0) == 255)
         return tf.cast(x, tf.float32) / 255.0 if is_pixels else tf.cast(x, tf.float32)

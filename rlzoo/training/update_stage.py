@@ -11,7 +11,7 @@ import tensorflow as tf
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.core.errors import RunError, UsageError
 from rlzoo.feed import Feed, create_feed_dict
-from rlzoo.maths import loops, random, trees
+from rlzoo.maths import joins, loops, random, trees
 from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
@@ -81,7 +81,7 @@ class Updating:
         self._logged = [f"train/{name}" for name in sorted(means)]
         leaves = zip(tf.nest.flatten(after[0]), tf.nest.flatten(before[0]), strict=True)
         changed = [new for new, old in leaves if new is not old and new.dtype.is_floating]
-        is_sound = tf.reduce_all([True, *(tf.math.is_finite(tf.reduce_sum(x)) for x in changed)])
+        is_sound = joins.are_finite(changed)
         return tf.stack([*tf.nest.flatten(means), tf.where(is_sound, 0.0, math.nan)])
 
     def _draw_all(

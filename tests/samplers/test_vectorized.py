@@ -13,6 +13,7 @@ import rlzoo
 from rlzoo import UsageError
 from rlzoo.algorithms.dqn import DQN
 from rlzoo.algorithms.ppo import PPO
+from rlzoo.environments.pools import Pool
 from rlzoo.networks import MLP
 from rlzoo.samplers import Rollouts
 
@@ -162,3 +163,14 @@ class WithMethod(Counter):
 def test_what_would_give_a_wrong_result_is_refused(settings, message):
     with pytest.raises(UsageError, match=message):
         rlzoo.train(**{"algorithm": Probe(), **settings}, total_steps=16, compile=False)
+
+
+def test_on_envpool_breakout_goes_on_after_a_lost_life_without_the_policys_fire():
+    pool = Pool("Breakout-v5")
+    pool.num_envs, ended = 2, np.zeros(2, bool)
+    pool.reset(seed=0)
+    for _ in range(300):
+        _, _, terminated, _, infos = pool.step(np.zeros(2, int))
+        assert (infos["lives"][terminated] == 0).all()
+        ended |= terminated
+    assert ended.all() and not Pool("MsPacman-v5")._serves
