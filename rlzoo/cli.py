@@ -82,6 +82,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     flag("--gin_param", action="append", help="a binding that beats the files: 'PPO.gamma = 0.98'")
     flag("--algorithm", help="a name from `rlzoo list`")
     flag("--env", help=env_help)
+    flag("--dataset", help="a Minari dataset, for offline RL or to fill the replay buffer first")
     flag("--seed", type=int, help="fixes every random number of the run")
     flag("--total_steps", type=_count, help="environment steps to train for")
     flag("--run_dir", help="the folder to write (default: a new one under runs/)")
@@ -115,6 +116,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     flag("--seed", type=int, default=0, help="chooses the episodes")
     flag("--checkpoint", choices=["last", "best"], default="last")
     flag("--stochastic", action="store_true", help="sample actions as in training")
+    flag("--random_episodes", type=_count, default=0, help="how many more, of random actions")
     flag("--trust", action="store_true", help=trust_help)
 
     flag = add("export", _export, "Write a run's policy for use without rlzoo.").add_argument

@@ -110,6 +110,37 @@ class Imagine:
     every: int | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class Offline:
+    """Counts steps of the run and takes none, so that updates on a dataset follow its clock.
+
+    Attributes:
+        source: The buffer that the dataset is in.
+        steps: In each iteration.
+    """
+
+    source: Buffer
+    steps: int
+
+
+Stage = Collect | Imagine | Offline | Update
+
+
+@dataclasses.dataclass(frozen=True)
+class Load:
+    """Puts a dataset's steps into buffers, before a run's first iteration.
+
+    Attributes:
+        into: The buffers.
+        method: `(state, steps) -> (state, steps)`, for all of them as [time, lane, ...].
+        processors: Applied before that, each from a fresh state.
+    """
+
+    into: Sequence[Buffer]
+    method: Callable[..., Any]
+    processors: Sequence[Processor] = ()
+
+
 def is_due(every: int | None, first_step: int, last_step: int) -> bool:
     return every is None or first_step == last_step or last_step // every > first_step // every
 
@@ -151,12 +182,16 @@ class Phase:
     A phase that takes environment steps also ends when the run's total is reached.
     """
 
-    stages: Sequence[Collect | Imagine | Update]
+    stages: Sequence[Stage]
     until: Steps | Updates | Share | None = None
 
     def __post_init__(self) -> None:
-        if not self.collects and not isinstance(self.until, Updates):
+        if not self.counts_steps and not isinstance(self.until, Updates):
             raise UsageError("A phase that takes no steps needs until=Updates(n) to end it.")
+
+    @property
+    def counts_steps(self) -> bool:
+        return any(isinstance(stage, Collect | Offline) for stage in self.stages)
 
     @property
     def collects(self) -> bool:

@@ -22,7 +22,16 @@ class Task(gymnasium.Env):
         if "Images" in features:
             picture = Box(0, 255, (20, 21, 1), np.uint8)
             self.observation_space = Dict(picture=picture, vector=self.observation_space)
-        self.sign = 1
+        self.sign, self.has_goals = 1, "Goals" in features
+        if self.has_goals:
+            goals = {key: Box(-1, 1, (1,)) for key in ("achieved_goal", "desired_goal")}
+            self.observation_space = Dict(observation=self.observation_space, **goals)
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.abs(achieved_goal - desired_goal)[..., 0]
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return False
 
     def sample_tasks(self, count):
         return list(self.np_random.choice([-1, 1], count))
@@ -32,13 +41,16 @@ class Task(gymnasium.Env):
 
     def show(self):
         self.observation_space.seed(int(self.np_random.integers(2**31)))
+        observation = self.observation_space.sample()
+        if self.has_goals:
+            observation["desired_goal"] = np.float32([0.5])
         if not self.is_masked:
-            return self.observation_space.sample(), {}
+            return observation, {}
         parts = self.action_space.values() if isinstance(self.action_space, Dict) else None
         choices = [x for x in parts or [self.action_space] if not isinstance(x, Box)]
         counts = np.hstack([x.n if isinstance(x, Discrete) else x.nvec for x in choices])
         self.mask = np.concatenate([self.np_random.permutation(n) > 0 for n in counts], dtype="i1")
-        return self.observation_space.sample(), {"action_mask": self.mask}
+        return observation, {"action_mask": self.mask}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -50,6 +62,8 @@ class Task(gymnasium.Env):
         self.time += 1
         reward = self.sign * float(gymnasium.spaces.flatten(self.action_space, action)[0])
         observation, info = self.show()
+        if self.has_goals:
+            reward = self.compute_reward(observation["achieved_goal"], 0.5, info)
         return observation, reward, self.time == 5, False, info
 
     def allows(self, action):

@@ -10,7 +10,7 @@ from feature_tasks import ACTIONS, Task, TeamTask
 from gymnasium.spaces import Box
 
 import rlzoo
-from rlzoo.buffers import Replay
+from rlzoo.buffers import Hindsight, Replay
 from rlzoo.core import registry
 from rlzoo.core.component import Component, is_built_in
 from rlzoo.networks import GRU, MLP, Network, RMSprop, SmallCNN
@@ -20,7 +20,10 @@ from rlzoo.spaces.teams import Team
 
 PAGE = Path(__file__).parents[1] / "docs/features.md"
 ALGORITHMS = {name: kind for name, kind in registry.load_all().items() if is_built_in(kind)}
-FEATURES = ("Masks", "Images", "Memory", "Signals", "Cloning", "Optimizer", "Workers")
+FEATURES = (
+    *("Masks", "Images", "Memory", "Signals", "Cloning"),
+    *("Goals", "Dataset", "Optimizer", "Workers"),
+)
 # The smallest value of each setting that any algorithm or part has.
 TINY = {
     "num_envs": 2, "steps": 8, "tasks": 2, "episodes": 2, "hidden": (4,), "batch_size": 8,
@@ -28,7 +31,7 @@ TINY = {
     "cg_steps": 2, "tries": 2, "members": 2, "elites": None, "max_epochs": 1, "paths": 4,
     "fit_every": 32, "meta_steps": 1, "states": 3, "latent_size": 2, "encoder_updates": 100,
     "encoder_batch_size": 4, "refinement_updates": 0, "teacher_share": 0.75, "iterations": 4,
-    "samples": 16, "target_period": 32,
+    "samples": 16, "target_period": 32, "offline": 0.5, "atoms": 5,
 }  # fmt: skip
 
 
@@ -53,6 +56,7 @@ def configured(kind, features, demonstrations="demonstrations"):
         "Memory": {"memory": GRU(4, sequence_length=4, burn_in=1), "previous_action": True},
         "Signals": {"signals": (Extrinsic(), RND(outputs=4, image_encoder=None))},
         "Cloning": {"cloning": rlzoo.Cloning(demonstrations, learning_rate=1e-3)},
+        "Goals": {"hindsight": Hindsight(horizon=8)},
         "Optimizer": {"optimizer": RMSprop()},
         "Workers": {"sampler": None},
     }
@@ -86,7 +90,10 @@ def takes(kind, actions, features=(), action_space=None):
         return False
     try:
         spaces = Team.of({"a": own, "b": own}) if kind.multi_agent else own
-        configured(kind, features).with_spaces(spaces).schedule()
+        algorithm = configured(kind, features).with_spaces(spaces)
+        algorithm.schedule()
+        if "Dataset" in features and "demonstrations" not in kind.settings():
+            algorithm.load()
     except rlzoo.UsageError:
         return False
     return True

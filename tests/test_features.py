@@ -9,6 +9,7 @@ import export_toys
 import numpy as np
 import pytest
 import tensorflow as tf
+from feature_tasks import Task
 from features import ACTIONS, ALGORITHMS, FEATURES, PAGE, abilities, configured, environment, page
 from toys import assert_same_run, saved_tensors
 
@@ -21,7 +22,19 @@ STEPS = 192
 # A run takes half a minute, mostly to compile. These stand for the rest unless all are asked for.
 USUAL = {"ppo", "bc", "sac", "maml", "ippo"}
 # Those whose acting no other has. They are exported in all three formats, and played.
-PLAYED = {"ppo", "sac", "td3", "dqn", "maml", "mappo", "matd3", "svg", "model-learning"}
+PLAYED = {
+    "ppo",
+    "sac",
+    "td3",
+    "dqn",
+    "rainbow",
+    "xqc",
+    "maml",
+    "mappo",
+    "matd3",
+    "svg",
+    "model-learning",
+}
 # What each feature leaves in a run's state, by a piece of its path. All of that must move.
 TRACES = {
     "Images": ["convolutions"],
@@ -38,15 +51,17 @@ def demonstrate(task):
     task.action_space.seed(0)
     drawn = (task.action_space.sample() for _ in itertools.count())
     for seed in range(4):
-        seen, actions = [task.reset(seed=seed)], []
+        seen, actions, rewards = [task.reset(seed=seed)], [], []
         for _ in range(5):
             actions.append(next(filter(task.allows, drawn)))
-            seen.append(task.step(actions[-1])[::4])
+            observation, reward, *_, info = task.step(actions[-1])
+            seen.append((observation, info))
+            rewards.append(reward)
         observations, infos = zip(*seen, strict=True)
         columns = {"observations": observations, "infos": infos, "actions": actions}
         episode = {k: tf.nest.map_structure(lambda *x: np.array(x), *v) for k, v in columns.items()}
         ends = {"terminations": np.arange(5) == 4, "truncations": np.zeros(5, bool)}
-        episodes.append({**episode, **ends, "rewards": np.zeros(5)})
+        episodes.append({**episode, **ends, "rewards": np.array(rewards)})
     spaces = rlzoo.Spaces(task.observation_space, task.action_space)
     write_episodes(Path("demonstrations"), episodes, spaces, None, "random")
 
@@ -59,7 +74,7 @@ def test_all_that_an_algorithm_takes_trains_resumes_exactly_and_exports(name):
     kind = ALGORITHMS[name]
     (*_, actions), features = abilities(kind)
     env, algorithm = environment(kind, actions, features), configured(kind, features)
-    if "Cloning" in features:
+    if {"Cloning", "Dataset"} & {*features}:
         demonstrate(env())
     first = {}
 
@@ -74,6 +89,7 @@ def test_all_that_an_algorithm_takes_trains_resumes_exactly_and_exports(name):
 
     settings = {"log_every": 1, "eval_every": STEPS, "eval_episodes": 1, "checkpoint_seconds": 0}
     settings |= {"algorithm": algorithm, "env": env, "callbacks": [copy_once_it_has_learnt]}
+    settings["dataset"] = "demonstrations" if "Dataset" in features else None
     assert rlzoo.train(run_dir="whole", total_steps=STEPS, **settings).finished
 
     last = saved_tensors("whole")
@@ -105,9 +121,13 @@ def test_all_else_is_refused_before_the_first_step(name):
         ((choices if x == "Masks" else actions)[0], [x]) for x in FEATURES if x not in features
     ]
     for action, feature in cells:
+        settings = {"env": environment(kind, action, feature), "total_steps": STEPS}
+        if "Dataset" in feature or "offline" in kind.settings():
+            shutil.rmtree("demonstrations", ignore_errors=True)
+            demonstrate(Task(action, feature))
+            settings["dataset"] = "demonstrations"
         with pytest.raises(rlzoo.UsageError):
-            algorithm, env = configured(kind, feature), environment(kind, action, feature)
-            rlzoo.train(algorithm=algorithm, env=env, total_steps=STEPS, run_dir="refused")
+            rlzoo.train(algorithm=configured(kind, feature), run_dir="refused", **settings)
         assert not Path("refused").exists()
 
 

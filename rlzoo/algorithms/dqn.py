@@ -3,22 +3,21 @@
 import dataclasses
 from typing import Any, ClassVar
 
-import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete, Space
 
-from rlzoo.algorithms.base.off_policy import bootstrapped
 from rlzoo.algorithms.base.off_policy_agent import OffPolicyAgent
 from rlzoo.core.component import setting
+from rlzoo.core.errors import UsageError
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
+from rlzoo.maths import random
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import MLP, ActionValues, Network, Values
+from rlzoo.networks import MLP, ActionValues, Network, NoisyLayers, ScalarHead, ValueHead, Values
 from rlzoo.networks.actions import flat
 from rlzoo.samplers import Rollouts, Sampler
 from rlzoo.schedule import Update
-from rlzoo.spaces import masks
 
 
 @register("dqn")
@@ -43,28 +42,33 @@ class DQN(OffPolicyAgent):
     double: bool = setting(True, "The online network picks the action that the target values.")
     dueling: bool = setting(False, "A second network gives V, and Q = V + A - mean(A).")
     max_gradient_norm: float | None = setting(10.0, "Clips the global gradient norm.", above=0)
+    head: ValueHead = setting(
+        ScalarHead(), "@CategoricalHead() or @QuantileHead() learns the return's distribution."
+    )
+    noisy: NoisyLayers | None = setting(None, "@NoisyLayers() explores by noise on the weights.")
 
     @property
     def policy(self) -> ActionValues:
-        return ActionValues(self.network, self.spaces.action)
+        parts = self.head, self.dueling and not self.value, self.noisy, self.torso.size
+        return ActionValues(self.network, self.spaces.action, *parts)
 
     @property
     def value(self) -> Values | None:
-        """V is the same for every action, so acting does without it."""
-        return Values(self.network) if self.dueling else None
+        """V stands apart from the policy wherever it cannot change which action is best."""
+        is_apart = self.dueling and self.head.is_linear
+        return Values(self.network, self.head.size) if is_apart else None
 
     @property
     def exploration(self) -> Annealed:
         return self.epsilon
 
+    def atoms(self, params: Tree, x: tf.Tensor) -> tf.Tensor:
+        """Every action's return, in the form of the `head`."""
+        return self.policy.atoms(params["policy"], x, params.get("value"))
+
     def q(self, params: Tree, x: tf.Tensor) -> tf.Tensor:
-        q, counts = super().q(params, x), masks.branches(self.spaces.action)
-        if not self.value:
-            return q
-        # Choices are padded to the longest, and the mean is over the actions that exist.
-        shares = [(np.arange(max(counts)) < n) / (n * len(counts)) for n in counts]
-        mean = tf.reduce_sum(q * np.concatenate(shares, dtype=np.float32), -1, keepdims=True)
-        return q + self.value(params["value"], x) - mean
+        """Its mean, as [batch, actions]."""
+        return self.head.mean(self.atoms(params, x))
 
     def updates(self) -> list[Update]:
         return [Update(method="copy_to_target", every=self.target_period), *super().updates()]
@@ -73,18 +77,16 @@ class DQN(OffPolicyAgent):
         return self.track(state, 1.0), {}
 
     def learn(self, state: Tree, batch: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
-        targets, limit = (
-            self.td_targets(state["params"], state["target"], batch),
-            self.max_gradient_norm,
-        )
-        state, outputs = self.descend(
-            state,
-            "policy",
-            lambda params: self.loss(params, batch, targets),
-            batch,
-            key,
-            max_norm=limit,
-        )
+        def drawn(params: Tree, index: int) -> Tree:
+            policy = self.policy.perturbed(params["policy"], random.fold_in(key, index))
+            return {**params, "policy": policy}
+
+        def loss(params: Tree) -> tuple[tf.Tensor, Feed]:
+            return self.loss(drawn(params, 2), batch, targets)
+
+        targets = self.td_targets(drawn(state["params"], 0), drawn(state["target"], 1), batch)
+        limit = self.max_gradient_norm
+        state, outputs = self.descend(state, "policy", loss, batch, key, max_norm=limit)
         return state, {**outputs, "epsilon": anneal(self.epsilon, batch["progress"])}
 
     def q_now(self, params: Tree, batch: Feed) -> tf.Tensor:
@@ -98,17 +100,25 @@ class DQN(OffPolicyAgent):
         )
 
     def td_targets(self, online: Tree, target: Tree, batch: Feed) -> tf.Tensor:
-        """What the Q-values of a batch's actions are fitted to."""
-        values = self.q_next(target, batch)
-        best = self.policy.best(self.q_next(online, batch) if self.double else values, None)
-        return bootstrapped(batch, self.policy.value(values, best))
+        """What the returns of a batch's actions are fitted to."""
+        best = self.policy.best(self.q_next(online if self.double else target, batch), None)
+        atoms = self.policy.value(
+            self.atoms(target, self.torso.next(target, batch, "policy")), best
+        )
+        discount = tf.where(batch["terminated"], 0.0, batch["discount"])
+        return self.head.targets(atoms, batch["reward"], discount)
 
     def loss(self, params: Tree, batch: Feed, targets: tf.Tensor) -> tuple[tf.Tensor, Feed]:
-        q = self.policy.value(self.q_now(params, batch), batch["action"])
-        errors = tf.abs(q - targets)
-        huber = tf.where(errors < 1.0, 0.5 * tf.square(errors), errors - 0.5)
-        loss = tf.reduce_mean(batch["weight"] * huber)
-        return loss, {"loss": loss, "q": tf.reduce_mean(q), "td_error": errors}
+        atoms = self.atoms(params, self.torso.now(params, batch, "policy"))
+        atoms = self.policy.value(atoms, batch["action"])
+        if atoms.shape.rank != targets.shape.rank:
+            raise UsageError(
+                f"{self.gin_name()}.td_targets gives the shape {targets.shape}, and a "
+                f"{self.head.gin_name()} needs {atoms.shape}."
+            )
+        losses, outputs = self.head.losses(atoms, targets)
+        loss = tf.reduce_mean(batch["weight"] * losses)
+        return loss, {"loss": loss, "q": tf.reduce_mean(self.head.mean(atoms)), **outputs}
 
     def _masked(self, q: tf.Tensor, batch: Feed, prefix: str) -> tf.Tensor:
         if (allowed := batch.get(f"{prefix}allowed")) is None:

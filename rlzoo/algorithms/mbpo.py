@@ -21,7 +21,7 @@ from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Network
 from rlzoo.networks.encoders import EncoderChoice
 from rlzoo.networks.settings import encoder_setting
-from rlzoo.schedule import Imagine, Phase, Update
+from rlzoo.schedule import Imagine, Load, Phase, Update
 from rlzoo.spaces import Spaces
 
 _NETWORK = MLP((128, 128), "relu", "fan_in")
@@ -59,7 +59,7 @@ class MBPO(SAC):
         if fitted.window != Window():
             raise UsageError(
                 "MBPO learns from single steps that its model imagines, and memory, "
-                "previous_action and signals need runs of real ones. Use sac for those."
+                "previous_action, signals and hindsight need runs of real ones. Use sac for those."
             )
         return fitted
 
@@ -74,6 +74,9 @@ class MBPO(SAC):
         return ModelFits(self.dynamics, self.dataset, self.fit_every).added_to(
             warmup, learning, imagine
         )
+
+    def load(self) -> Load:
+        return dataclasses.replace(super().load(), into=[self.buffer, self.dataset])
 
     def updates(self) -> list[Update]:
         real = int(self.real_share * self.batch_size)

@@ -72,7 +72,9 @@ class ModelLearning(DQN):
     @property
     def actor(self) -> Actor:
         """It reads the parameters that `policy_params` gives."""
-        planner = _Planner(self.network, self.spaces.action, self.posterior, self.data_epsilon)
+        planner = _Planner(
+            self.network, self.spaces.action, posterior=self.posterior, epsilon=self.data_epsilon
+        )
         return Actor(self.torso, planner, self.allowed)
 
     def teacher(self, epsilon: Annealed) -> Actor:
@@ -292,7 +294,7 @@ class ModelLearning(DQN):
         return AbstractionEvaluator(episodes, env, self.spaces, trial, self.assign, params)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class _Planner(ActionValues):
     """An action's value is the plan's, averaged over the abstract states."""
 

@@ -1,60 +1,29 @@
 """Soft Actor-Critic (Haarnoja et al. 2018), and its discrete form (Christodoulou 2019)."""
 
 import dataclasses
-import math
-from typing import Any
 
 import tensorflow as tf
 
 from rlzoo.algorithms.base.off_policy import bootstrapped
-from rlzoo.algorithms.base.off_policy_agent import OffPolicyAgent
+from rlzoo.algorithms.base.soft import SoftActorCritic
 from rlzoo.core.component import setting
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
-from rlzoo.maths import random
-from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import MLP, Critics, Network, SquashedPolicy
-from rlzoo.networks.critics import MeanAction
-from rlzoo.spaces import ALL_SPACES
-
-_NETWORK = MLP((256, 256), "relu", "fan_in")
+from rlzoo.networks import MeanAction
 
 
 @register("sac")
 @dataclasses.dataclass(frozen=True)
-class SAC(OffPolicyAgent):
+class SAC(SoftActorCritic):
     """Soft Actor-Critic: maximises return plus entropy, against the lower of twin critics."""
 
-    action_spaces = ALL_SPACES
-    trained = {**OffPolicyAgent.trained, "policy": ("memory/policy", "policy", "log_temperature")}  # noqa: RUF012
-    tracked = OffPolicyAgent.trained["value"]
+    tracked = SoftActorCritic.trained["value"]
 
-    policy_network: Network = setting(_NETWORK, "Maps features to the action distribution.")
-    critic_network: Network = setting(_NETWORK, "Each of the critics.")
-    critics: int = setting(2, "How many critics to take the minimum of.", at_least=1, at_most=32)
     tau: float = setting(0.005, "Polyak coefficient of the targets.", above=0, at_most=1)
-    temperature: float = setting(1.0, "Weight of the entropy, or its first value.", above=0)
-    learn_temperature: bool = setting(True, "Tune it so that the entropy meets its target.")
-    target_entropy: float | None = setting(
-        None, "None is half the log of the choices allowed, less the dimensions of the Boxes."
-    )
-
-    @property
-    def policy(self) -> SquashedPolicy:
-        return SquashedPolicy(self.policy_network, self.spaces.action)
-
-    @property
-    def value(self) -> Critics:
-        return Critics(self.critic_network, self.spaces.action, self.critics)
-
-    def init_params(self, key: tf.Tensor) -> Tree:
-        learnt = {"log_temperature": tf.constant(math.log(self.temperature))}
-        return {**super().init_params(key), **(learnt if self.learn_temperature else {})}
 
     def learn(self, state: Tree, batch: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
-        shape = batch["reward"].shape[0], self.policy.columns.dimensions
-        noise, next_noise = tf.unstack(random.normal(key, [2, *shape]))
+        noise, next_noise = self.noises(batch, key)
         targets = self.soft_targets(self.targets(state), batch, next_noise)
 
         def critic_loss(params: Tree) -> tuple[tf.Tensor, Feed]:
@@ -69,48 +38,15 @@ class SAC(OffPolicyAgent):
 
     def soft_targets(self, target: Tree, batch: Feed, noise: tf.Tensor) -> tf.Tensor:
         """The reward, and the discounted value and entropy of the policy's next action."""
-        x = {head: self.torso.next(target, batch, head) for head in self.trained}
-        action, entropy = self.policy.mean_action(
-            target["policy"], x["policy"], batch.get("next_allowed"), noise
-        )
-        values = self.next_values(target["value"], x["value"], action)
+        action, entropy = self.next_action(target, batch, noise)
+        values = self.next_values(target["value"], self.torso.next(target, batch, "value"), action)
         return bootstrapped(batch, values + self.alpha(target) * entropy)
 
     def next_values(self, critics: Tree, x: tf.Tensor, action: MeanAction) -> tf.Tensor:
         """What the targets bootstrap from, before the entropy. The batch is the last axis."""
         return self.value.expected(critics, x, action, lowest=True)
 
-    def actor_values(self, critics: Tree, x: tf.Tensor, action: MeanAction) -> tf.Tensor:
-        """What the policy climbs, before the entropy."""
-        return self.value.expected(critics, x, action, lowest=True)
-
     def critic_loss(
         self, critics: Tree, x: tf.Tensor, batch: Feed, targets: tf.Tensor
     ) -> tuple[tf.Tensor, Feed]:
         return self.value.loss(critics, x, batch, targets)
-
-    def actor_loss(self, params: Tree, batch: Feed, noise: Tree) -> tuple[tf.Tensor, Feed]:
-        """The policy's loss plus the temperature's. No gradient passes from one to the other."""
-        x = {head: self.torso.now(params, batch, head) for head in self.trained}
-        allowed = batch.get("allowed")
-        action, entropy = self.policy.mean_action(params["policy"], x["policy"], allowed, noise)
-        value = tf.reduce_mean(self.actor_values(params["value"], x["value"], action))
-        entropy, alpha = tf.reduce_mean(entropy), self.alpha(params)
-        loss = -(value + alpha * entropy)
-        excess = tf.stop_gradient(entropy - self.entropy_target(allowed))
-        outputs = {"actor_loss": loss, "entropy": entropy, "temperature": alpha}
-        return loss + params.get("log_temperature", 0.0) * excess, outputs
-
-    def alpha(self, params: Tree) -> tf.Tensor:
-        if self.learn_temperature:
-            return tf.stop_gradient(tf.exp(params["log_temperature"]))
-        return adjustable(self.temperature)
-
-    def entropy_target(self, allowed: tf.Tensor | None = None) -> Any:
-        most, dimensions = self.policy.most_entropy(allowed), self.policy.columns.dimensions
-        if self.target_entropy is None:
-            return tf.reduce_mean(0.5 * most - dimensions)
-        if allowed is None:
-            return adjustable(self.target_entropy)
-        # A target that the masks put out of reach would raise the temperature without end.
-        return tf.reduce_mean(tf.minimum(self.target_entropy, 0.98 * most + 0.6 * dimensions))

@@ -73,9 +73,13 @@ class TD3(OffPolicyAgent):
 
     def actor_loss(self, params: Tree, batch: Feed) -> tuple[tf.Tensor, Feed]:
         """Minus the first critic's value of the actor's action."""
+        return -tf.reduce_mean(self.greedy_values(params, batch)[1]), {}
+
+    def greedy_values(self, params: Tree, batch: Feed) -> tuple[tf.Tensor, tf.Tensor]:
+        """The actor's actions, and the first critic's values of them."""
         x = {head: self.torso.now(params, batch, head) for head in self.trained}
         action = self.policy(params["policy"], x["policy"]).sample(None)
-        return -tf.reduce_mean(self.value(params["value"][:1], x["value"], action)), {}
+        return action, self.value(params["value"][:1], x["value"], action)
 
     def smoothed_values(self, target: Tree, batch: Feed, noise: tf.Tensor) -> tf.Tensor:
         """The lowest target critic's value of the target actor's action, with clipped noise."""

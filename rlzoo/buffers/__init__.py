@@ -3,6 +3,7 @@
 from rlzoo.buffers.buffer import Buffer
 from rlzoo.buffers.dataset import Dataset, EpisodeStarts, RecentRollouts
 from rlzoo.buffers.demonstrations import Demonstrations, FromDemonstrations
+from rlzoo.buffers.hindsight import Hindsight
 from rlzoo.buffers.on_policy import OnPolicy
 from rlzoo.buffers.prioritized import PrioritizedReplay
 from rlzoo.buffers.replay import Replay
@@ -13,6 +14,7 @@ __all__ = [
     "Demonstrations",
     "EpisodeStarts",
     "FromDemonstrations",
+    "Hindsight",
     "OnPolicy",
     "PrioritizedReplay",
     "RecentRollouts",

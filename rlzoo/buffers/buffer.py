@@ -46,8 +46,8 @@ class Buffer(Component, abc.ABC):
         """`sample`, from runs of consecutive steps. `state` is the algorithm's, for transforms."""
         if window != Window():
             raise UsageError(
-                "Memory, the previous action and reward signals need runs of consecutive steps, "
-                "which this buffer does not give."
+                "Memory, the previous action, reward signals and hindsight need runs of "
+                "consecutive steps, which this buffer does not give."
             )
         return self.sample(storage, key, **settings)
 

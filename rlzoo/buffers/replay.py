@@ -192,13 +192,28 @@ class Replay(Buffer):
         start = tf.minimum((drawn // envs - oldest) % rows - ahead, filled - window.length)
         # The first row of all begins an episode, and so needs no burn-in.
         start = tf.maximum(start, tf.where(oldest > 0, np.int64(window.burn_in), 0))
-        place = start + tf.range(window.span(self.n_step), dtype=tf.int64)[:, None] - window.burn_in
-        # After the newest step come the oldest again, as another episode. So none is padding.
-        row = oldest + place % filled
-        index = row % rows * envs + drawn % envs
+
+        def located(offsets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            """Indices, and whether the data begins there."""
+            place = start + tf.cast(offsets, tf.int64) - window.burn_in
+            # After the newest step come the oldest again, as another episode. So none is padding.
+            row = oldest + place % filled
+            return row % rows * envs + drawn % envs, (row == 0) | (place == filled)
+
+        span = window.span(self.n_step)
+        index, begins = located(tf.range(span)[:, None])
         steps = self._taken(storage, index)
-        steps["first"] |= (row == 0) | (place == filled)
+        steps["first"] |= begins
         steps |= {"index": index, "weight": tf.broadcast_to(weight, index.shape)}
+        if hindsight := window.hindsight:
+            assert window.judge
+            ahead, begins = located(tf.range(span + hindsight.horizon)[:, None])
+            steps = hindsight.relabelled(
+                steps,
+                tf.gather(tf.reshape(storage["steps"]["first"], [-1]), ahead) | begins,
+                lambda offsets: self._taken(storage, located(offsets)[0])["next_observation"],
+                *(window.burn_in, window.judge, random.fold_in(key, 1)),
+            )
         return window.batch(state, {**steps, "progress": progress}, gamma)
 
 

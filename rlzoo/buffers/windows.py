@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from rlzoo.buffers.hindsight import Hindsight
+from rlzoo.environments.goals import Judge
 from rlzoo.feed import FLAG, Feed, FeedSpec
 from rlzoo.maths import trees
 from rlzoo.maths.annealing import adjustable
@@ -30,12 +32,16 @@ class Window:
         is_kept: Whether the batch also holds the `window`, and each sample's first and last `row`
             in that.
         transforms: Applied in order, before the n-step sums.
+        hindsight: Relabels goals before that.
+        judge: What it asks for rewards and terminations. The run provides it.
     """
 
     length: int = 1
     burn_in: int = 0
     is_kept: bool = False
     transforms: tuple[Transform, ...] = ()
+    hindsight: Hindsight | None = None
+    judge: Judge | None = None
 
     def span(self, n_step: int) -> int:
         return self.burn_in + self.length + n_step - 1

@@ -15,6 +15,7 @@ from rlzoo.runs.folder import RunFolder
 FILE = "setting_changes.json"
 # The fields of `train` that leave the score of a given policy as it is.
 _BESIDE_SCORES = (
+    "dataset",
     "initial_weights",
     "initial_checkpoint",
     "stop_at",

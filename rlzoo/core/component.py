@@ -44,6 +44,12 @@ def setting(
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
 
+def with_default(base: type["Component"], name: str, default: Any) -> Any:
+    """In a subclass, a setting of `base` with another default. Its meaning and bounds stay."""
+    metadata = base.settings()[name].metadata
+    return dataclasses.field(default_factory=lambda: default, metadata=metadata)
+
+
 def fixed(value: Any) -> Any:
     """In a subclass, holds an inherited setting at a value, and takes it away from gin."""
     return dataclasses.field(default=value, init=False, repr=False)

@@ -30,8 +30,9 @@ class Compiled:
         self._python, specs = flattened(function, input_spec), tf.nest.flatten(input_spec)
         concrete = tracing.trace(self._python, specs, jit_compile=True)
         self.engine = engines.best_for(concrete.graph) if compile else engines.EAGER
-        if self.engine == engines.PLAIN:
-            with engines.tracing_for(engines.PLAIN):
+        self._is_plain = self.engine in (engines.PLAIN, engines.MIXED)
+        if self._is_plain:
+            with engines.tracing_for(self.engine):
                 concrete = tracing.trace(self._python, specs)
         self.output_spec = trees.spec_of(concrete.structured_outputs)
         self._concrete, self._captured = concrete, concrete.captured_inputs
@@ -52,7 +53,7 @@ class Compiled:
         if self.engine == engines.EAGER:
             return tf.nest.flatten(self._python(*inputs))
         if not self._name:
-            function = functions.Function.of(self._concrete, is_plain=self.engine == engines.PLAIN)
+            function = functions.Function.of(self._concrete, is_plain=self._is_plain)
             function.register()
             with machine_code.first_call(function.name):
                 self._name = function.name

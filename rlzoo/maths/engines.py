@@ -18,6 +18,8 @@ from rlzoo.maths.workload import workload
 
 XLA, EAGER = "XLA", "eager TensorFlow"
 PLAIN = "oneDNN" if internals.has_onednn() else "Eigen"
+# A plain graph, since it calls Python, of which XLA runs the parts that are `apart_from_python`.
+MIXED = "XLA, between calls of Python"
 
 # In multiplications of a matrix product: what a plain graph pays for a call, for an operation, and
 # for copying an element that XLA would leave in place. The two are level at MADDPG's usual sizes.
@@ -33,14 +35,15 @@ _engine = contextvars.ContextVar("engine", default=XLA)
 
 def best_for(graph: tf.Graph) -> str:
     """For a graph that was traced for XLA. The choice depends on nothing else."""
+    work = workload(graph)
+    light = MIXED if work["calls of Python"] else XLA
     if not devices.is_cpu():
-        return XLA
+        return light
     if len(graph.outputs) > _MOST_OUTPUTS:
         return PLAIN
-    work = workload(graph)
     arithmetic = work["products"] + _CONVOLUTION * work["convolutions"]
     overhead = _CALL + _OPERATION * work["operations"] + _COPY * work["scattered"]
-    return PLAIN if arithmetic > overhead else XLA
+    return PLAIN if arithmetic > overhead else light
 
 
 def is_xla() -> bool:
@@ -49,7 +52,7 @@ def is_xla() -> bool:
 
 
 def is_plain() -> bool:
-    return not tf.executing_eagerly() and _engine.get() == PLAIN
+    return not tf.executing_eagerly() and _engine.get() in (PLAIN, MIXED)
 
 
 @contextlib.contextmanager
@@ -67,6 +70,11 @@ def fused(function: Callable[..., Tree], *arguments: Tree) -> Tree:
         return function(*arguments)
     with tracing_for(XLA):
         return tf.function(lambda: function(*arguments), jit_compile=True, autograph=False)()
+
+
+def apart_from_python(function: Callable[..., Tree], *arguments: Tree) -> Tree:
+    """`function(*arguments)`, which calls no Python, though the graph around it may."""
+    return fused(function, *arguments) if _engine.get() == MIXED else function(*arguments)
 
 
 def side_by_side(function: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor) -> tf.Tensor:

@@ -52,10 +52,18 @@ def scan(body: Body, carry: Tree, inputs: Tree, *, reverse: bool = False) -> tup
 
 def in_parts(function: Callable[[Tree], Tree], rollout: Tree) -> Tree:
     """`function(rollout)` for steps [time, env, ...], on a few hundred of them at a time."""
+    return trees.merge_axes(scan(lambda _, part: ((), function(part)), (), _parts(rollout))[1])
+
+
+def fold_parts(function: Callable[[Tree, Tree], Tree], carry: Tree, rollout: Tree) -> Tree:
+    """`carry = function(carry, part)` for those parts in turn."""
+    return scan(lambda own, part: (function(own, part), ()), carry, _parts(rollout))[0]
+
+
+def _parts(rollout: Tree) -> Tree:
     steps, envs = tf.nest.flatten(rollout)[0].shape[:2]
     together = max(n for n in range(1, max(_STEPS_AT_ONCE // envs, 1) + 1) if steps % n == 0)
-    parts = trees.split_axis(rollout, steps // together, together)
-    return trees.merge_axes(scan(lambda _, part: ((), function(part)), (), parts)[1])
+    return trees.split_axis(rollout, steps // together, together)
 
 
 def repeat(

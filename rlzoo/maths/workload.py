@@ -15,8 +15,8 @@ _FREE = {"Const", "Identity", "NoOp", "Placeholder"}
 def workload(graph: tf.Graph) -> collections.Counter[str]:
     """Counts for one call, with all that it calls and each loop as often as it runs.
 
-    They are `operations`, the multiplications in `products` and in `convolutions`, and the
-    elements of all that is `scattered` into.
+    They are `operations`, the multiplications in `products` and in `convolutions`, the
+    elements of all that is `scattered` into, and `calls of Python`.
     """
     definition = graph.as_graph_def(add_shapes=True)
     functions = {function.signature.name: function for function in definition.library.function}
@@ -48,6 +48,8 @@ def _of_node(node: Any, sources: dict[str, Any]) -> dict[str, int]:
     elif node.op == "Conv2D":
         outputs, kernel = _shape(node.name, sources), _shape(node.input[1], sources)
         counts["convolutions"] = math.prod(outputs) * math.prod(kernel[:-1])
+    elif node.op.startswith("PyFunc"):
+        counts["calls of Python"] = 1
     elif node.op.startswith("TensorScatter"):
         counts["scattered"] = math.prod(_shape(node.name, sources))
     return counts

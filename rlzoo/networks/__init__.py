@@ -5,13 +5,13 @@ is one of each. `apply` broadcasts over leading axes of the weights, so tasks, a
 of an ensemble run as one batched matrix product.
 """
 
+from rlzoo.networks.action_values import ActionValues
 from rlzoo.networks.actions import ActionFeatures
 from rlzoo.networks.actor import Actor
 from rlzoo.networks.critics import Critics, MeanAction, Values
-from rlzoo.networks.encoders import ImageEncoder, NatureCNN, ResNet, SmallCNN
+from rlzoo.networks.encoders import GridCNN, ImageEncoder, NatureCNN, ResNet, SmallCNN
 from rlzoo.networks.features import Features
 from rlzoo.networks.heads import (
-    ActionValues,
     DeterministicPolicy,
     Head,
     SquashedPolicy,
@@ -19,10 +19,13 @@ from rlzoo.networks.heads import (
 )
 from rlzoo.networks.keras_models import KerasEncoder, KerasNetwork
 from rlzoo.networks.mlp import MLP, Network
+from rlzoo.networks.noisy import NoisyLayers
+from rlzoo.networks.normalized import BatchNormMLP
 from rlzoo.networks.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
 from rlzoo.networks.recurrent import GRU, LSTM, Memory
 from rlzoo.networks.residual import Residual
 from rlzoo.networks.torso import Torso
+from rlzoo.networks.value_heads import CategoricalHead, QuantileHead, ScalarHead, ValueHead
 
 __all__ = [
     "GRU",
@@ -34,9 +37,12 @@ __all__ = [
     "Actor",
     "Adam",
     "AdamW",
+    "BatchNormMLP",
+    "CategoricalHead",
     "Critics",
     "DeterministicPolicy",
     "Features",
+    "GridCNN",
     "Head",
     "ImageEncoder",
     "KerasEncoder",
@@ -45,13 +51,17 @@ __all__ = [
     "Memory",
     "NatureCNN",
     "Network",
+    "NoisyLayers",
     "Optimizer",
+    "QuantileHead",
     "RMSprop",
     "ResNet",
     "Residual",
+    "ScalarHead",
     "SmallCNN",
     "SquashedPolicy",
     "StochasticPolicy",
     "Torso",
+    "ValueHead",
     "Values",
 ]

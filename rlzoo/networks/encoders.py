@@ -133,6 +133,16 @@ class NatureCNN(SmallCNN):
 
 
 @dataclasses.dataclass(frozen=True)
+class GridCNN(SmallCNN):
+    """One convolution of 3 by 3, for grids such as MinAtar's (Young and Tian 2019)."""
+
+    least_side = 3
+    layers = ((3, 16, 1),)
+
+    outputs: int = setting(128, "Width of the dense layer.", at_least=1, at_most=16_384)
+
+
+@dataclasses.dataclass(frozen=True)
 class ResNet(Convolutions):
     """IMPALA's network (Espeholt et al. 2018). Each stage halves the sides, from 8 or more."""
 

@@ -10,13 +10,11 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, Space
 
 from rlzoo.feed import Feed
 from rlzoo.maths.distributions import (
-    IMPOSSIBLE,
     LOG_STD_RANGE,
     Categorical,
     Distribution,
@@ -24,7 +22,6 @@ from rlzoo.maths.distributions import (
     Independent,
     NoisyTanh,
     SquashedGaussian,
-    choose,
 )
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
@@ -34,8 +31,6 @@ from rlzoo.networks.mlp import Network
 from rlzoo.spaces import masks
 
 Mask: TypeAlias = tf.Tensor | None
-# By which a demonstrated action's Q-value is to lead the others' (Hester et al. 2018).
-_MARGIN = 0.8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +64,7 @@ class Head(abc.ABC):
 
     def probabilities(self, weights: Tree, x: tf.Tensor, allowed: Mask, exploration: Tree) -> Tree:
         """With which exploring takes each value of each choice. A Box has ()."""
-        return _by_choice(self(weights, x, allowed), lambda part: tf.nn.softmax(part.logits))
+        return by_choice(self(weights, x, allowed), lambda part: tf.nn.softmax(part.logits))
 
     def imitation_error(self, weights: Tree, x: tf.Tensor, allowed: Mask, action: Tree) -> Tree:
         """What cloning minimises, for each sample."""
@@ -133,7 +128,9 @@ class SquashedPolicy(Head):
         `noise` is normal, with a column for each dimension of the Boxes.
         """
         boxes, chances, entropies, taken = [], [], [], 0
-        for space, part in zip(self.columns.parts, _parts(self(weights, x, allowed)), strict=True):
+        for space, part in zip(
+            self.columns.parts, parts_of(self(weights, x, allowed)), strict=True
+        ):
             if isinstance(part, Categorical):
                 chances.append(flat(space, tf.exp(part.log_probs())))
                 entropies.append(part.entropy())
@@ -184,61 +181,8 @@ class DeterministicPolicy(Head):
                 return part.sample(None)
             return part.sample(tf.clip_by_value(smoothing[0] * own, -smoothing[1], smoothing[1]))
 
-        parts = self.columns.parts, _parts(policy), tf.nest.flatten(noise)
+        parts = self.columns.parts, parts_of(policy), tf.nest.flatten(noise)
         return tf.concat(list(map(columns, *parts)), axis=-1)
-
-
-@dataclasses.dataclass(frozen=True)
-class ActionValues(Head):
-    """A Q-value for each value of each choice, which explores by epsilon-greedy.
-
-    An action of several choices is worth the mean of theirs.
-    """
-
-    @property
-    def noise(self) -> Noise:
-        """One number decides whether to explore, and the others rank the actions if so."""
-        return Noise("uniform", (1 + self.columns.size,))
-
-    def __call__(self, weights: Tree, features: tf.Tensor, allowed: Mask = None) -> Any:
-        return self.columns.distribution(self.outputs(weights, features), allowed)
-
-    def outputs(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
-        return self.network.apply(weights["network"], x)
-
-    def best(self, outputs: tf.Tensor, allowed: Mask) -> Tree:
-        return self.columns.distribution(outputs, allowed).sample(None)
-
-    def value(self, outputs: tf.Tensor, action: Tree) -> tf.Tensor:
-        chosen = tf.concat(self.columns.encoded(action), axis=-1)
-        return tf.reduce_sum(outputs * chosen, axis=-1) / np.float32(self.columns.branches)
-
-    def act(
-        self, weights: Tree, x: tf.Tensor, allowed: Mask, noise: Tree, exploration: Tree
-    ) -> tuple[Tree, Feed]:
-        scores = self.outputs(weights, x)
-        if noise is not None:
-            scores = tf.where(noise[..., :1] < exploration, noise[..., 1:], scores)
-        return self.best(scores, allowed), {}
-
-    def probabilities(self, weights: Tree, x: tf.Tensor, allowed: Mask, exploration: Tree) -> Tree:
-        def of_choice(part: Categorical) -> tf.Tensor:
-            exists = tf.cast(part.logits > IMPOSSIBLE, tf.float32)
-            best = tf.one_hot(part.sample(None), exists.shape[-1])
-            uniform = exists / tf.reduce_sum(exists, axis=-1, keepdims=True)
-            return (1.0 - exploration) * best + exploration * uniform
-
-        return _by_choice(self(weights, x, allowed), of_choice)
-
-    def imitation_error(self, weights: Tree, x: tf.Tensor, allowed: Mask, action: Tree) -> Tree:
-        def error(part: Categorical, shown: tf.Tensor) -> tf.Tensor:
-            others = tf.one_hot(shown, part.logits.shape[-1], 0.0, _MARGIN)
-            lag = tf.reduce_max(part.logits + others, axis=-1) - choose(part.logits, shown)
-            return tf.reduce_sum(lag, axis=-1) if part.branched else lag
-
-        return tf.add_n(
-            list(map(error, _parts(self(weights, x, allowed)), tf.nest.flatten(action)))
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -260,11 +204,11 @@ class Uniform:
         return ActionColumns(self.space).distribution(noise, allowed, of_box).sample(None), {}
 
 
-def _by_choice(distribution: Any, function: Callable[[Categorical], tf.Tensor]) -> Tree:
+def by_choice(distribution: Any, function: Callable[[Categorical], tf.Tensor]) -> Tree:
     parts = distribution.parts if isinstance(distribution, Independent) else distribution
     return tf.nest.map_structure(lambda x: function(x) if isinstance(x, Categorical) else (), parts)
 
 
-def _parts(distribution: Any) -> list[Any]:
+def parts_of(distribution: Any) -> list[Any]:
     is_nested = isinstance(distribution, Independent)
     return tf.nest.flatten(distribution.parts) if is_nested else [distribution]

@@ -22,21 +22,35 @@ def layer_norm(weights: Tree, x: tf.Tensor) -> tf.Tensor:
     return _normalized(weights, x, *_moments(x, [-1]))
 
 
-def batch_norm(weights: Tree, statistics: Tree, x: tf.Tensor, momentum: float) -> tf.Tensor:
-    """Standardises each feature: by the batch in training mode, and else by running statistics."""
+def batch_norm(
+    weights: Tree,
+    statistics: Tree,
+    x: tf.Tensor,
+    momentum: float,
+    epsilon: float = _EPSILON,
+    renorm_after: int | None = None,
+) -> tf.Tensor:
+    """Standardises each feature: by the batch in training mode, and else by running statistics.
+
+    After `renorm_after` batches it is batch renormalisation (Ioffe 2017).
+    """
+    running = _row(statistics["mean"]), _row(statistics["variance"])
     if not modes.is_training(statistics):
-        return _normalized(weights, x, _row(statistics["mean"]), _row(statistics["variance"]))
+        return _normalized(weights, x, *running, epsilon)
     shape = statistics["mean"].shape
     is_own = shape.rank > 1 and shape[0] > 1
     if x.shape[int(is_own) : -1].num_elements() == 1:
         raise UsageError("Batch norm cannot train on a batch of one sample. Raise the batch size.")
     measured = _moments(x, list(range(is_own, x.shape.rank - 1)))
+    if renorm_after is not None:
+        own = (tf.reshape(tf.stop_gradient(value), shape) for value in measured)
+        weights = _renormalizing(weights, statistics, renorm_after, epsilon, *own)
     statistics["count"] += 1.0
     # The first batches are averaged equally, so that the starting values leave no trace.
     share = tf.maximum(1.0 / statistics["count"], 1.0 - momentum)
     for name, value in zip(("mean", "variance"), measured, strict=True):
         statistics[name] += share * (tf.reshape(tf.stop_gradient(value), shape) - statistics[name])
-    return _normalized(weights, x, *measured)
+    return _normalized(weights, x, *measured, epsilon)
 
 
 def dropout(statistics: Tree, x: tf.Tensor, rate: float) -> tf.Tensor:
@@ -53,8 +67,22 @@ def _moments(x: tf.Tensor, axes: list[int]) -> tuple[tf.Tensor, tf.Tensor]:
     return mean, tf.reduce_mean(tf.square(x - mean), axes, keepdims=True)
 
 
-def _normalized(weights: Tree, x: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
-    scale = tf.math.rsqrt(variance + _EPSILON) * _row(weights["gain"])
+def _renormalizing(
+    weights: Tree, statistics: Tree, after: int, epsilon: float, *measured: tf.Tensor
+) -> Tree:
+    """A gain and a shift that make the batch's statistics give what the running ones would."""
+    (mean, variance), scale = measured, tf.math.rsqrt(statistics["variance"] + epsilon)
+    is_on = statistics["count"] >= after
+    r = tf.where(is_on, tf.clip_by_value(tf.sqrt(variance + epsilon) * scale, 1 / 3, 3.0), 1.0)
+    d = tf.where(is_on, tf.clip_by_value((mean - statistics["mean"]) * scale, -5.0, 5.0), 0.0)
+    r, d = tf.stop_gradient(r), tf.stop_gradient(d)
+    return {"gain": weights["gain"] * r, "shift": weights["shift"] + weights["gain"] * d}
+
+
+def _normalized(
+    weights: Tree, x: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, epsilon: float = _EPSILON
+) -> tf.Tensor:
+    scale = tf.math.rsqrt(variance + epsilon) * _row(weights["gain"])
     return (x - mean) * scale + _row(weights["shift"])
 
 

@@ -130,6 +130,10 @@ class MLP(Network):
 
     def _dense(self, layer: Tree, x: tf.Tensor) -> tf.Tensor:
         kernel, bias = layer["kernel"], layer["bias"]
+        if "noise" in layer:
+            # See `NoisyLayers`. Each sample's own kernel need never exist.
+            (inputs, outputs), mean = layer["noise"], {"kernel": kernel, "bias": bias}
+            return self._dense(mean, x) + outputs * self._dense(layer["deviation"], x * inputs)
         if kernel.shape.rank > 2:
             return self._matmul(x, kernel) + tf.expand_dims(bias, -2)
         if len(x.shape) == 2:

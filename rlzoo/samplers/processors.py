@@ -45,18 +45,36 @@ class ScaleRewards(Processor):
         return {"sums": tf.zeros(spec["reward"].shape[1:]), "moments": statistics.init_moments()}
 
     def process(self, state: Tree, rollout: Feed) -> tuple[Tree, Feed]:
-        gamma = adjustable(self.gamma)
-
-        def step(earlier: tf.Tensor, row: tuple[tf.Tensor, tf.Tensor]) -> Tree:
-            reward, first = row
-            total = reward + tf.where(trees.spread(first, reward), 0.0, gamma * earlier)
-            return total, total
-
-        last, sums = loops.scan(step, state["sums"], (rollout["reward"], rollout["first"]))
+        sums = _running_sums(state["sums"], rollout, self.gamma)
         moments = statistics.update_moments(state["moments"], sums)
         scaled = rollout["reward"] * statistics.inverse_deviation(moments)
         rollout = {**rollout, "reward": tf.clip_by_value(scaled, -10.0, 10.0)}
-        return {"sums": last, "moments": moments}, rollout
+        return {"sums": sums[-1], "moments": moments}, rollout
 
     def reward_scale(self, state: Tree) -> tf.Tensor:
         return statistics.inverse_deviation(state["moments"])
+
+
+@dataclasses.dataclass(frozen=True)
+class SumRewards(Processor):
+    """Adds `return`: the discounted sum of an episode's rewards, in which earlier ones fade."""
+
+    gamma: float = setting(0.99, "Discount of that sum.", at_least=0, at_most=1)
+
+    def init(self, spec: FeedSpec) -> Tree:
+        return tf.zeros(spec["reward"].shape[1:])
+
+    def process(self, state: Tree, rollout: Feed) -> tuple[Tree, Feed]:
+        sums = _running_sums(state, rollout, self.gamma)
+        return sums[-1], {**rollout, "return": sums}
+
+
+def _running_sums(before: tf.Tensor, rollout: Feed, gamma: float) -> tf.Tensor:
+    discount = adjustable(gamma)
+
+    def step(earlier: tf.Tensor, row: tuple[tf.Tensor, tf.Tensor]) -> Tree:
+        reward, first = row
+        total = reward + tf.where(trees.spread(first, reward), 0.0, discount * earlier)
+        return total, total
+
+    return loops.scan(step, before, (rollout["reward"], rollout["first"]))[1]

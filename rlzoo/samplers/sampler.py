@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from rlzoo.compiled import CompiledEnv
 from rlzoo.core.component import Component
 from rlzoo.core.errors import UsageError
 from rlzoo.core.metrics import SUCCESS
@@ -32,10 +31,13 @@ Metrics = dict[str, list[float]]
 
 @dataclasses.dataclass(frozen=True)
 class World:
-    """What a run tells its samplers. `example` is an environment to look at, and not to step."""
+    """What a run tells its samplers. `example` is an environment to look at, and not to step.
+
+    A run that has only a dataset has none.
+    """
 
     recipe: Recipe
-    example: Env | CompiledEnv
+    example: Any
     spaces: Spaces
     seed: int
     compile: bool = True

@@ -8,6 +8,7 @@ import gymnasium
 
 from rlzoo.tasks.cheetah import HalfCheetahDirection, HalfCheetahVelocity
 from rlzoo.tasks.columns import ColumnWorld
+from rlzoo.tasks.goals import BitFlip
 from rlzoo.tasks.pendulum import VelocityPendulum
 from rlzoo.tasks.points import Corners, Navigation
 from rlzoo.tasks.pucks import Pucks
@@ -15,6 +16,7 @@ from rlzoo.tasks.puzzles import Cue, Hybrid, LampAndBit, Lock
 from rlzoo.tasks.relay import Relay
 
 __all__ = [
+    "BitFlip",
     "ColumnWorld",
     "Corners",
     "Cue",
@@ -36,4 +38,5 @@ gymnasium.register("Cue-v0", "rlzoo.tasks:Cue")
 gymnasium.register("VelocityPendulum-v0", "rlzoo.tasks:VelocityPendulum", max_episode_steps=200)
 gymnasium.register("Relay-v0", "rlzoo.tasks:Relay")
 gymnasium.register("LampAndBit-v0", "rlzoo.tasks:LampAndBit")
+gymnasium.register("BitFlip-v0", "rlzoo.tasks:BitFlip")
 gymnasium.register("Hybrid-v0", "rlzoo.tasks:Hybrid")

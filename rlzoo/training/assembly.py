@@ -1,19 +1,24 @@
 """From a schedule to stages that are ready to run, and the state that they share."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import tensorflow as tf
 
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.buffers import Buffer
+from rlzoo.core.errors import UsageError
+from rlzoo.environments.goals import Judge
 from rlzoo.feed import FeedSpec
 from rlzoo.maths import random, trees
 from rlzoo.maths.slots import Slot
 from rlzoo.samplers.sampler import Collector, World
-from rlzoo.schedule import Collect, Imagine, Phase, Update
+from rlzoo.schedule import Collect, Imagine, Offline, Phase, Update
 from rlzoo.training.collect_stage import Collecting
 from rlzoo.training.imagine_stage import Imagining
+from rlzoo.training.loading import Counting, Loading
 from rlzoo.training.slot_names import buffer_names, collect_names, processor_names, stages_of
 from rlzoo.training.storage import Storage
 from rlzoo.training.update_stage import Updating
@@ -34,8 +39,16 @@ class Assembly:
         engines: What runs each method that updates.
     """
 
-    def __init__(self, algorithm: Algorithm, phases: Sequence[Phase], world: World) -> None:
-        self._algorithm, self._world = algorithm, world
+    def __init__(
+        self, algorithm: Algorithm, phases: Sequence[Phase], world: World, dataset: str | None
+    ) -> None:
+        self._algorithm, self._world, self._dataset = algorithm, world, dataset
+        self._held = contextlib.ExitStack()
+        if stages_of(phases, Offline) and not dataset:
+            raise UsageError(
+                f"{algorithm.gin_name()} learns from a dataset. Make one with `rlzoo record`, and "
+                "pass its folder as --dataset, or bind train.dataset."
+            )
         key = tf.constant(random.make_key(world.seed, "init"))
         self.state = Slot("algorithm", algorithm.init(key))
         self.slots = {self.state.name: self.state}
@@ -47,14 +60,20 @@ class Assembly:
 
         collects = stages_of(phases, Collect)
         collecting = {id(s): self._collecting(name, s) for name, s in collect_names(phases).items()}
+        fillers = [(s.buffers, collecting[id(s)].spec) for s in collects]
+        if dataset:
+            self._load = load = algorithm.load()
+            like = next((spec for into, spec in fillers if id(load.into[0]) in map(id, into)), None)
+            self._loading = Loading(load, world, self.state, like)
+            fillers.append((load.into, self._loading.spec))
         self.storages: dict[int, Storage] = {}
-        for at, buffer in {id(b): b for s in collects for b in s.buffers}.items():
-            sources = [collecting[id(s)].spec for s in collects if at in map(id, s.buffers)]
-            self._new_storage(buffer, sources)
+        for at, buffer in {id(b): b for into, _ in fillers for b in into}.items():
+            self._new_storage(buffer, [spec for into, spec in fillers if at in map(id, into)])
         for s in collects:
             collecting[id(s)].connect([self.storages[id(b)] for b in s.buffers], world.compile)
 
-        built: dict[int, Collecting | Imagining | Updating] = {**collecting}
+        built: dict[int, Collecting | Counting | Imagining | Updating] = {**collecting}
+        built |= {id(s): Counting(s.steps) for s in stages_of(phases, Offline)}
         built |= {id(s): self._imagining(s) for s in stages_of(phases, Imagine)}
         updating = {id(s): self._updating(s) for s in stages_of(phases, Update)}
         built |= updating
@@ -62,6 +81,16 @@ class Assembly:
         self.stages = [[built[id(stage)] for stage in phase.stages] for phase in phases]
         self.processors = [stage.processors for stage in collecting.values()]
         self.backends = sorted({stage.backend for stage in collecting.values()})
+
+    def load(self) -> None:
+        """Puts the dataset, if there is one, into the buffers."""
+        if self._dataset:
+            self._loading.run(self._dataset, [self.storages[id(b)] for b in self._load.into])
+
+    def close(self) -> None:
+        with self._held:
+            for collector in self.collectors.values():
+                collector.close()
 
     def _collecting(self, stage_name: str, stage: Collect) -> Collecting:
         name = self._sampler_names.setdefault(id(stage.sampler), f"sampler{len(self.collectors)}")
@@ -90,9 +119,19 @@ class Assembly:
         return imagining
 
     def _updating(self, stage: Update) -> Updating:
+        if stage.window.hindsight:
+            window = dataclasses.replace(stage.window, judge=self._judge)
+            stage = dataclasses.replace(stage, window=window)
         draws = [(self._filled(buffer), size) for buffer, size in stage.draws]
         beside = {key: (self._filled(buffer), size) for key, (buffer, size) in stage.beside.items()}
         return Updating(stage, self._algorithm, self.state, draws, beside, self._world.compile)
+
+    @functools.cached_property
+    def _judge(self) -> Judge:
+        with contextlib.ExitStack() as held:
+            env = held.enter_context(contextlib.closing(self._world.make_python_env()))
+            judge, self._held = Judge(env, self._world.spaces), held.pop_all()
+        return judge
 
     def _new_storage(self, buffer: Buffer, sources: Sequence[FeedSpec]) -> Storage:
         storage = Storage.create(self._buffer_names[id(buffer)], buffer, sources)

@@ -4,11 +4,13 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import tensorflow as tf
 
 from rlzoo.algorithms.base.algorithm import Algorithm
+from rlzoo.buffers import FromDemonstrations
+from rlzoo.buffers.datasets.reader import locate, stated_spaces
 from rlzoo.compiled import CompiledEnv
 from rlzoo.core import devices, registry, runtime
 from rlzoo.core.component import Component, SettingError, setting
@@ -33,6 +35,8 @@ from rlzoo.training.initial_weights import without_uniform_actions
 from rlzoo.training.protocols import TaskSampler
 from rlzoo.training.trainer import Trainer
 
+_NO_ENVIRONMENT = "no environment is given. Pass --env, or bind train.env."
+
 _log = logging.getLogger(__name__)
 
 
@@ -46,6 +50,9 @@ class Experiment(Component):
     )
     env_kwargs: Mapping[str, Any] = setting({}, "Arguments for the environment.")
     wrappers: tuple[Callable[..., Any], ...] = setting((), "Applied in order, innermost first.")
+    dataset: str | None = setting(
+        None, "A Minari dataset's folder or id: for offline RL, or to fill the replay buffer first."
+    )
     seed: int = setting(0, "Fixes every random number of the run.", at_least=0)
     initial_weights: str | None = setting(
         None,
@@ -101,6 +108,9 @@ class Experiment(Component):
         super().__post_init__()
         if self.total_steps is None and self.algorithm is not None:
             object.__setattr__(self, "total_steps", self.algorithm.usual_steps)
+        if self.dataset is not None:
+            # As a full path it is found again by a resume from any folder.
+            object.__setattr__(self, "dataset", str(locate(self.dataset)))
         if self.track == "none":
             object.__setattr__(self, "track", None)
         if self.stop_at is not None and self.eval_every == 0:
@@ -138,27 +148,61 @@ class Experiment(Component):
             raise UsageError("No algorithm is given. Pass --algorithm, or bind train.algorithm.")
         if isinstance(self.env, Loan) and self.eval_every != 0:
             self.env.require_no_other("Evaluation needs another, unless eval_every is 0")
-        with self.world() as world:
-            algorithm = _fitted(self.algorithm, world.example, world.spaces)
+        algorithm, dataset = self._with_dataset(self.algorithm)
+        with self.training_world() as world:
+            algorithm = _fitted(algorithm, world.example, world.spaces)
             phases = algorithm.schedule()
             if self.initial_weights is not None:
                 phases = without_uniform_actions(phases)
             try:
-                trainer = Trainer(algorithm, world, self.total_steps, phases)
+                trainer = Trainer(algorithm, world, self.total_steps, phases, dataset)
             except tf.errors.ResourceExhaustedError:
                 raise UsageError(
                     f"The run's networks and buffers do not fit in the memory of "
                     f"{devices.current()}. Make them smaller, or set another train.device."
                 ) from None
-        if not trainer.collects and self.total_steps != self.algorithm.usual_steps:
+        if not trainer.counts_steps and self.total_steps != self.algorithm.usual_steps:
             name = self.algorithm.gin_name()
             _log.warning(f"{name} takes no steps in training, so total_steps has no effect.")
         return trainer
 
+    @property
+    def evaluates(self) -> bool:
+        """Whether there are evaluations during training."""
+        return self.eval_every != 0 and self.env is not None
+
+    def training_world(self) -> contextlib.AbstractContextManager[World]:
+        """Without an environment, the spaces are the dataset's."""
+        if self.env is not None or self.dataset is None:
+            return self.world()
+        assert self.algorithm
+        spaces = stated_spaces(self.dataset, use_masks=self.use_masks)
+        fitted = _fitted(self._with_dataset(self.algorithm)[0], None, spaces)
+        needs = {
+            f"{fitted.gin_name()} takes steps": any(x.collects for x in fitted.schedule()),
+            "train.eval_every and train.stop_at need evaluations": (
+                self.eval_every or self.stop_at is not None
+            ),
+        }
+        for need in filter(needs.get, needs):
+            raise UsageError(f"{need}, and {_NO_ENVIRONMENT}")
+        world = World(Recipe(_no_environment, {}, ()), None, spaces, self.seed, self.compile)
+        return contextlib.nullcontext(world)
+
+    def _with_dataset(self, algorithm: Algorithm) -> tuple[Algorithm, str | None]:
+        """One that is made for demonstrations takes it as those. For any other it is loaded."""
+        if not (self.dataset and isinstance(algorithm, FromDemonstrations)):
+            return algorithm, self.dataset
+        if algorithm.demonstrations not in (None, self.dataset):
+            raise UsageError(
+                f"Give train.dataset or {algorithm.gin_name()}.demonstrations, not both."
+            )
+        return dataclasses.replace(algorithm, demonstrations=self.dataset), None
+
     @contextlib.contextmanager
     def world(self) -> Iterator[World]:
         if self.env is None:
-            raise UsageError("No environment is given. Pass --env, or bind train.env.")
+            _no_environment()
         recipe = Recipe(
             self.env,
             self.env_kwargs,
@@ -214,6 +258,10 @@ class Experiment(Component):
         return Masking.UNCHECKED if isinstance(env, CompiledEnv) else Masking.CHECKED
 
 
+def _no_environment() -> NoReturn:
+    raise UsageError(_NO_ENVIRONMENT.replace("no", "No", 1))
+
+
 def _with_masks(env: Any) -> Any:
     return MaskedTeam(env, team_with_masks(env)) if spaces_of(env).agents else MaskedEnv(env)
 
@@ -231,6 +279,6 @@ def _fitted(algorithm: Algorithm, env: Any, spaces: Spaces) -> Algorithm:
         is_setting = registry.name_of(type(algorithm)) in able
         hint = f" These algorithms take such spaces: {', '.join(able)}."
         hint = hint if able and not is_setting else ""
-        if is_keyed_by_agent(env) and not spaces.agents:
+        if env is not None and is_keyed_by_agent(env) and not spaces.agents:
             hint += " If its keys are agents, choose a multi-agent algorithm, such as ippo."
         raise UsageError(f"{error}{hint}") from None

@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from rlzoo.buffers import Buffer
 from rlzoo.maths.trees import Tree
-from rlzoo.schedule import Collect, Imagine, Phase, Steps, Update, is_due
+from rlzoo.schedule import Collect, Imagine, Phase, Stage, Steps, Update, is_due
 from rlzoo.training.iteration import Iteration
-
-Stage = Collect | Imagine | Update
 
 
 class Refill:

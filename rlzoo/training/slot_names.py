@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from rlzoo.samplers import Processor
-from rlzoo.schedule import Collect, Imagine, Phase, Update
+from rlzoo.schedule import Collect, Imagine, Offline, Phase, Update
 
-_Stage = TypeVar("_Stage", Collect, Imagine, Update)
+_Stage = TypeVar("_Stage", Collect, Imagine, Offline, Update)
 
 
 def stages_of(phases: Sequence[Phase], kind: type[_Stage]) -> list[_Stage]:
@@ -32,4 +32,5 @@ def buffer_names(phases: Sequence[Phase]) -> dict[int, str]:
     """Those that a stage fills, by their ids."""
     buffers = [buffer for stage in stages_of(phases, Collect) for buffer in stage.buffers]
     buffers += [stage.into for stage in stages_of(phases, Imagine)]
+    buffers += [stage.source for stage in stages_of(phases, Offline)]
     return {at: f"buffer{index}" for index, at in enumerate(dict.fromkeys(map(id, buffers)))}

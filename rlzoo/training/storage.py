@@ -55,7 +55,7 @@ class Storage:
 
         # Transforms need the algorithm's state, so one that changes nothing stands for each.
         same = tuple(lambda state, steps: steps for _ in window.transforms)
-        names, plain = [], dataclasses.replace(window, transforms=same)
+        names, plain = [], dataclasses.replace(window, transforms=same, hindsight=None)
         for name, kind in Component.kinds.items():
             if issubclass(kind, Buffer) and not inspect.isabstract(kind):
                 try:

@@ -214,7 +214,7 @@ class Supervisor:
 
     def _settle(self, progress: Progress, stops: list[int]) -> bool:
         """Does what is due, or leaves it for a resume if a signal comes. Tells whether to stop."""
-        evaluates = "evaluation" in self._due and self._experiment.eval_every != 0
+        evaluates = "evaluation" in self._due and self._experiment.evaluates
         if not evaluates and "row" not in self._due:
             self._due = []
             return bool(stops)
@@ -286,6 +286,6 @@ class Supervisor:
         )
         _log.info(
             f"Finished{' early' * is_early} at step {self._step:,}. Score it with: rlzoo evaluate "
-            f"{result.run_dir}"
+            f"{result.run_dir}{' --env ENV' * (self._experiment.env is None)}"
         )
         return result

@@ -40,12 +40,17 @@ class Trainer:
     """An algorithm, its samplers and its buffers, with all their state. It touches no file."""
 
     def __init__(
-        self, algorithm: Algorithm, world: World, total_steps: int, phases: Sequence[Phase]
+        self,
+        algorithm: Algorithm,
+        world: World,
+        total_steps: int,
+        phases: Sequence[Phase],
+        dataset: str | None = None,
     ) -> None:
         self.algorithm, self.world, self.total_steps = algorithm, world, total_steps
         self._phases = phases
         self.position = Position(0, 0, [0] * len(self._phases), [0] * len(self._phases))
-        assembly = Assembly(algorithm, self._phases, world)
+        assembly = self._assembly = Assembly(algorithm, self._phases, world, dataset)
         self._slots, self._collectors = assembly.slots, assembly.collectors
         self._stages, self.backends = assembly.stages, assembly.backends
         self.engines = {"acting": "; ".join(self.backends), **assembly.engines}
@@ -65,8 +70,8 @@ class Trainer:
         return min(self.position.step / self.total_steps, 1.0)
 
     @property
-    def collects(self) -> bool:
-        return any(phase.collects for phase in self._phases)
+    def counts_steps(self) -> bool:
+        return any(phase.counts_steps for phase in self._phases)
 
     @property
     def finished(self) -> bool:
@@ -79,7 +84,7 @@ class Trainer:
         if index is None:
             return ""
         phase = self._phases[index]
-        if phase.collects or not isinstance(phase.until, Updates):
+        if phase.counts_steps or not isinstance(phase.until, Updates):
             return ""
         updates = f"{self.position.phase_updates[index]:,} of {phase.until.count:,}"
         return f"phase {index + 1} of {len(self._phases)}, update {updates}"
@@ -88,7 +93,9 @@ class Trainer:
     def starved_phases(self) -> list[int]:
         """The numbers, from 1, of phases after the first that were to take steps and took none."""
         steps = enumerate(zip(self._phases, self.position.phase_steps, strict=True), 1)
-        return [number for number, (phase, n) in steps if number > 1 and phase.collects and not n]
+        return [
+            number for number, (phase, n) in steps if number > 1 and phase.counts_steps and not n
+        ]
 
     def iterate(self) -> Iteration:
         """Runs the stages of the current phase once, or those that a failure has left."""
@@ -124,7 +131,7 @@ class Trainer:
         stepless = [
             updates * parts // max(phase.until.count, 1)
             for phase, updates in zip(self._phases, self.position.phase_updates, strict=True)
-            if isinstance(phase.until, Updates) and not phase.collects
+            if isinstance(phase.until, Updates) and not phase.counts_steps
         ]
         return self.position.step // every, *stepless
 
@@ -163,12 +170,13 @@ class Trainer:
                 if digest not in snapshot["loaded"]:
                     raise UsageError(f"{storage.buffer} no longer holds what the run began with.")
             self._restore(snapshot)
+        else:
+            self._assembly.load()
         for name, collector in self._collectors.items():
             collector.start(snapshot["collectors"][name] if snapshot else None)
 
     def close(self) -> None:
-        for collector in self._collectors.values():
-            collector.close()
+        self._assembly.close()
 
     def _restore(self, snapshot: Tree) -> None:
         self.position = Position(**snapshot["position"])
@@ -217,7 +225,7 @@ class Trainer:
 
     def _current_phase(self) -> int | None:
         for index, phase in enumerate(self._phases):
-            if phase.collects and self.position.step >= self.total_steps:
+            if phase.counts_steps and self.position.step >= self.total_steps:
                 continue
             counts = self.position.phase_steps[index], self.position.phase_updates[index]
             if phase.until is None or not phase.until.is_reached(*counts, self.progress):

@@ -11,7 +11,7 @@ import tensorflow as tf
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.core.errors import RunError, UsageError
 from rlzoo.feed import Feed, create_feed_dict
-from rlzoo.maths import joins, loops, random, trees
+from rlzoo.maths import engines, joins, loops, random, trees
 from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
@@ -47,6 +47,8 @@ class Updating:
         if repeats == 0:
             return
         (packed,) = self._update([make_clock(key, iteration.progress, repeats)])
+        if judge := self._stage.window.judge:
+            judge.raise_failure()
         values = packed.tolist()
         if not math.isfinite(sum(values)):
             raise RunError(
@@ -65,7 +67,7 @@ class Updating:
             state, held = carry
             sample_key, method_key = random.split(random.fold_in(key, index))
             samples, feed = self._draw_all(state, held, sample_key, progress)
-            state, outputs = self._method(state, feed, method_key)
+            state, outputs = engines.apart_from_python(self._method, state, feed, method_key)
             self._state.check(state)
             outputs = tf.nest.map_structure(tf.convert_to_tensor, outputs)
             parts = zip(storages, held, samples, self._shares(outputs), strict=True)

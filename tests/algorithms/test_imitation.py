@@ -116,9 +116,9 @@ def replaced(spaces, *episodes):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (shutil.rmtree, "do not exist"),
-        (emptied, "are an empty folder"),
-        (lambda path: (path / "data/metadata.json").unlink(), "are no Minari dataset"),
+        (shutil.rmtree, "does not exist"),
+        (emptied, "is an empty folder"),
+        (lambda path: (path / "data/metadata.json").unlink(), "is no Minari dataset"),
         (replaced(SPACES), "are empty"),
         (lambda path: halve(path / "data/main_data.hdf5"), "damaged or cut short"),
         (lambda path: halve(path / "data/metadata.json"), "damaged or cut short"),

@@ -2,48 +2,35 @@
 
 import abc
 import dataclasses
-import logging
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from rlzoo.algorithms.base import search_spaces
-from rlzoo.algorithms.base.algorithm import Algorithm
-from rlzoo.algorithms.base.cloning import Cloning
+from rlzoo.algorithms.base.on_policy_agent import OnPolicyAgent
 from rlzoo.core.component import setting
 from rlzoo.core.errors import UsageError
-from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec, transition_spec
-from rlzoo.maths import loops, modes, random, statistics, trees
+from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec
+from rlzoo.maths import modes, random, statistics, trees
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import (
     MLP,
     Actor,
-    Features,
-    Memory,
     Network,
-    Optimizer,
     StochasticPolicy,
-    Torso,
     Values,
     settings,
 )
-from rlzoo.networks.encoders import EncoderChoice
-from rlzoo.networks.features import Normalization
-from rlzoo.samplers import ClipRewards, Processor, Rollouts, ScaleRewards
-from rlzoo.schedule import Collect, Phase, Update
-from rlzoo.signals import Extrinsic, Signal
-from rlzoo.signals.mix import Mix
+from rlzoo.samplers import Processor, ScaleRewards
+from rlzoo.signals import Extrinsic
 from rlzoo.spaces import ALL_SPACES
 
 HEADS = ("policy", "value")
 
-_log = logging.getLogger(__name__)
-
 
 @dataclasses.dataclass(frozen=True)
-class ActorCritic(Algorithm):
+class ActorCritic(OnPolicyAgent):
     """An on-policy algorithm with every feature. A subclass writes `learn`.
 
     The state's `params` are the torso's, `policy` and `value`, and `optimizer` is for all of them.
@@ -51,30 +38,16 @@ class ActorCritic(Algorithm):
 
     action_spaces = ALL_SPACES
     search_space = search_spaces.ON_POLICY
-    takes_masks = True
+    heads = HEADS
 
     policy_network: Network = setting(MLP(), "Maps features to the action distribution.")
     initial_log_std: float = settings.log_std_setting(-0.5)
     value_network: Network = setting(MLP(), "Maps features to the state's value for each signal.")
-    normalize_observations: Normalization = settings.normalization_setting(True)
-    image_encoder: EncoderChoice = settings.encoder_setting()
-    memory: Memory | None = settings.memory_setting()
-    previous_action: bool = settings.previous_action_setting()
-    optimizer: Optimizer = settings.optimizer_setting()
     gae_lambda: float = setting(0.95, "Decay of the advantage estimate.", at_least=0, at_most=1)
-    clip_rewards: float | None = settings.clip_rewards_setting()
     normalize_rewards: bool = setting(
         True, "Scale the environment's rewards by the deviation of their return."
     )
     normalize_values: bool = setting(False, "Fit the values to standardised returns.")
-    signals: tuple[Signal, ...] = setting((Extrinsic(),), "The rewards to learn from.")
-    cloning: Cloning | None = setting(None, "@Cloning() adds its update after each rollout's.")
-
-    @property
-    def torso(self) -> Torso:
-        observation, action = self.spaces.observation, self.spaces.action
-        features = Features(observation, self.normalize_observations, self.image_encoder)
-        return Torso.of(features, action, self.previous_action, self.memory, HEADS)
 
     @property
     def policy(self) -> Any:
@@ -89,16 +62,10 @@ class ActorCritic(Algorithm):
         return Actor(self.torso, self.policy, self.allowed)
 
     @property
-    def mix(self) -> Mix:
-        return Mix.of(self.signals, self.spaces, self.gamma)
-
-    @property
     def processors(self) -> list[Processor]:
         gamma = self.mix.extrinsic_gamma
-        return [
-            *([ClipRewards(self.clip_rewards)] if self.clip_rewards else []),
-            *([ScaleRewards(gamma)] if self.normalize_rewards and gamma is not None else []),
-        ]
+        scaling = [ScaleRewards(gamma)] if self.normalize_rewards and gamma is not None else []
+        return [*super().processors, *scaling]
 
     def init(self, key: tf.Tensor) -> Tree:
         (policy_key, value_key, torso_key, signal_key), torso = random.split(key, 4), self.torso
@@ -108,41 +75,12 @@ class ActorCritic(Algorithm):
             "value": self.value.init(value_key, torso.size),
         }
         shape = [*self.spaces.agent_shape, len(self.signals)]
-        return {
-            "params": params,
-            "optimizer": self.optimizer.init(params),
-            "observations": torso.features.init(),
-            "returns": statistics.init_moments(shape) if self.normalize_values else (),
-            "signals": self.mix.init(signal_key),
-            "cloning": self.cloning.init_optimizer(params) if self.cloning else (),
-        }
-
-    def schedule(self) -> list[Phase]:
-        (length, burn_in), sampler = self.torso.lengths, self.sampler
-        if isinstance(sampler, Rollouts) and length + burn_in > sampler.steps:
-            _log.warning(
-                f"The memory's sequence_length of {length} and burn_in of {burn_in} "
-                f"are cut to fit a rollout of {sampler.steps} steps. Raise Rollouts.steps."
-            )
-        stages: list[Collect | Update] = [
-            Collect(self.sampler, self.buffer, processors=self.processors),
-            Update(self.buffer),
-            *self.mix.stages(self.buffer),
-            *([self.cloning.stage(self.actor, self.spaces)] if self.cloning else []),
-        ]
-        return [Phase(stages)]
+        returns = statistics.init_moments(shape) if self.normalize_values else ()
+        return {**self.state_of(params, signal_key), "returns": returns}
 
     def feed_spec(self) -> FeedSpec:
         log_prob = trees.batched(FLOAT, *self.spaces.agent_shape)
-        step = {**transition_spec(self.spaces), **self.torso.step_spec(), "log_prob": log_prob}
-        return batch_spec(step, axes=2)
-
-    def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
-        state, samples, estimates = self.estimate(state, feed)
-        state, outputs = self.learn(state, samples, feed["progress"], key)
-        # The moments move last, so that the update sees the features that the policy acted on.
-        observations = self.torso.features.update(state["observations"], feed["observation"])
-        return {**state, "observations": observations}, {**outputs, **estimates}
+        return {**super().feed_spec(), **batch_spec({"log_prob": log_prob}, axes=2)}
 
     @abc.abstractmethod
     def learn(
@@ -173,15 +111,14 @@ class ActorCritic(Algorithm):
 
     def estimate(self, state: Tree, feed: Feed) -> tuple[Tree, Feed, Feed]:
         """The state, the samples of a rollout with their advantages and targets, and logs."""
-        steps = {key: x for key, x in feed.items() if key != "progress"}
-        values, next_values = self.values_around(state, steps)
+        values, next_values = self.values_around(state, feed)
         rewards = self.mix.rewards(state["signals"], feed)
         advantages = self.mix.advantages(rewards, values, next_values, feed, self.gae_lambda)
         targets, old, new = values + advantages, state["returns"], state["returns"]
         if self.normalize_values:
             counted = trees.spread(self.sampled(feed), targets)
             new = statistics.update_moments(old, targets, counted)
-        kept = trees.subset(steps, ("observation", "action", "log_prob", "carry", "first"))
+        kept = trees.subset(feed, ("observation", "action", "log_prob", "carry", "first"))
         samples = {
             **self.actor.perceive(state, kept),
             "value": _standardized(values, old),
@@ -197,7 +134,7 @@ class ActorCritic(Algorithm):
         """Which of a rollout's rewards begin a sample."""
         return tf.ones_like(feed["terminated"])
 
-    def expected_returns(self, state: Tree, x: Tree) -> tf.Tensor:
+    def expected_returns(self, state: Tree, x: Tree, allowed: Tree = None) -> tf.Tensor:
         """The value head's outputs, in the units of the rewards that it learns from."""
         values, moments = self.value(state["params"]["value"], x), state["returns"]
         if not moments:
@@ -224,47 +161,6 @@ class ActorCritic(Algorithm):
                 x = tf.pad(x[:-1], [[0, 1]])
             values[name] = x / reward_scale if isinstance(signal, Extrinsic) else x
         return values
-
-    def values_around(self, state: Tree, steps: Feed) -> tuple[tf.Tensor, tf.Tensor]:
-        """The values of observations and of the next ones, each as [time, env, signals]."""
-        torso, params = self.torso, state["params"]
-
-        def around(step: Feed) -> tuple[tf.Tensor, Callable[[], tf.Tensor]]:
-            step = self.actor.perceive(state, step)
-            x, carry = torso.step(params, step["features"], step.get("carry"), ["value"])
-
-            def next_values() -> tf.Tensor:
-                # That is the memory after the step, before any reset.
-                after = torso.after(carry, step["features"], step["action"])
-                next_x, _ = torso.step(params, step["next_features"], after, ["value"])
-                return self.expected_returns(state, next_x["value"])
-
-            return self.expected_returns(state, x["value"]), next_values
-
-        if not torso.features.has_images:
-            values, next_values = around(steps)
-            return values, next_values()
-        # Encoding is dear, and but for an episode's end the next observation is the next step's.
-        values = torso.features.over_time(lambda part: around(part)[0], steps)
-
-        def following(_: Tree, row: Tree) -> Tree:
-            is_unseen, step, later = row
-            return (), tf.cond(is_unseen, lambda: around(step)[1](), lambda: later)
-
-        rows = _leads_elsewhere(steps), steps, tf.roll(values, -1, axis=0)
-        return values, loops.scan(following, (), rows)[1]
-
-
-def _leads_elsewhere(steps: Feed) -> tf.Tensor:
-    """For each time, whether any copy's next step is missing or starts from another place."""
-    after, before = (trees.with_paths(steps[key]) for key in ("next_observation", "observation"))
-    if after.keys() != before.keys():
-        # As in a team, whose next observations also tell who goes on.
-        return tf.ones(steps["reward"].shape[:1], tf.bool)
-    flags = [(steps["terminated"] | steps["truncated"])[:-1]]
-    flags += [x[:-1] != before[path][1:] for path, x in after.items()]
-    by_time = [tf.reduce_any(x, list(range(1, x.shape.rank))) for x in flags]
-    return tf.concat([tf.reduce_any(by_time, axis=0), [True]], axis=0)
 
 
 def _standardized(returns: tf.Tensor, moments: Tree) -> tf.Tensor:

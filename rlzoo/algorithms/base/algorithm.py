@@ -18,7 +18,7 @@ from rlzoo.networks import Actor
 from rlzoo.samplers import Rollouts, Sampler
 from rlzoo.samplers.evaluation import Evaluator, Trial
 from rlzoo.samplers.sampler import World
-from rlzoo.schedule import Collect, Phase, Update
+from rlzoo.schedule import Collect, Load, Phase, Update
 from rlzoo.spaces import SIMPLE_SPACES, Spaces, masks
 from rlzoo.spaces.teams import actors, listed
 
@@ -163,6 +163,13 @@ class Algorithm(Component, abc.ABC):
     def schedule(self) -> list[Phase]:
         """What the training loop does. By default: collect a rollout, update on it, and again."""
         return [Phase([Collect(self.sampler, self.buffer), Update(self.buffer)])]
+
+    def load(self) -> Load:
+        """Where the steps of `train.dataset` go."""
+        raise UsageError(
+            f"{self.gin_name()} cannot learn from train.dataset. Offline algorithms such as iql "
+            "can, and so can off-policy ones such as sac and dqn, and bc."
+        )
 
     def evaluator(self, world: World, params: Tree, trial: Trial) -> Evaluator:
         """How its policies are scored. By default, as its sampler says."""

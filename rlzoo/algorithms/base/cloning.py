@@ -17,7 +17,7 @@ from rlzoo.schedule import Method, Update
 from rlzoo.spaces import Spaces
 
 # All that the greedy action depends on.
-CLONED = ("encoders", "memory/policy", "policy/network")
+CLONED = ("encoders", "memory/policy", "policy/network", "policy/value")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,17 +10,16 @@ import tensorflow as tf
 
 from rlzoo.algorithms.base.cloning import Cloning
 from rlzoo.algorithms.base.off_policy import OffPolicy
-from rlzoo.buffers import Buffer
-from rlzoo.buffers.windows import Window
+from rlzoo.buffers import Buffer, Hindsight
+from rlzoo.buffers.windows import Transform, Window
 from rlzoo.core.component import setting
 from rlzoo.feed import Feed, FeedSpec, transition_spec
-from rlzoo.maths import gradients, random, trees
+from rlzoo.maths import gradients, loops, random, trees
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import (
     ActionValues,
     Actor,
-    Critics,
     Features,
     Memory,
     Optimizer,
@@ -30,9 +29,10 @@ from rlzoo.networks import (
 from rlzoo.networks.encoders import EncoderChoice
 from rlzoo.networks.optimizers import Loss
 from rlzoo.samplers import ClipRewards, Processor
-from rlzoo.schedule import Update
+from rlzoo.schedule import Load, Update
 from rlzoo.signals import Extrinsic, Signal
 from rlzoo.signals.mix import Mix
+from rlzoo.spaces import Spaces, goals
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +61,7 @@ class OffPolicyAgent(OffPolicy):
     clip_rewards: float | None = settings.clip_rewards_setting()
     signals: tuple[Signal, ...] = setting((Extrinsic(),), "The rewards to learn from, as one sum.")
     cloning: Cloning | None = setting(None, "@Cloning() adds its updates to the algorithm's own.")
+    hindsight: Hindsight | None = setting(None, "@Hindsight() relabels the goals of drawn steps.")
 
     @property
     @abc.abstractmethod
@@ -101,11 +102,25 @@ class OffPolicyAgent(OffPolicy):
 
     @property
     def processors(self) -> list[Processor]:
-        return [ClipRewards(self.clip_rewards)] if self.clip_rewards else []
+        return [] if self.hindsight else self._clipping
 
     @property
     def window(self) -> Window:
-        return Window(*self.torso.lengths, self.torso.has_carry, self.mix.transforms(self.gamma))
+        transforms = self.mix.transforms(self.gamma)
+        if self.hindsight:
+            # Its rewards are made as steps are drawn, and so are clipped then.
+            transforms = *map(_as_transform, self._clipping), *transforms
+        return Window(*self.torso.lengths, self.torso.has_carry, transforms, self.hindsight)
+
+    @property
+    def _clipping(self) -> list[Processor]:
+        return [ClipRewards(self.clip_rewards)] if self.clip_rewards else []
+
+    def with_spaces(self, spaces: Spaces) -> Any:
+        fitted = super().with_spaces(spaces)
+        if self.hindsight:
+            goals.goal_space(spaces)
+        return fitted
 
     def init_params(self, key: tf.Tensor) -> Tree:
         (policy_key, value_key, encoder_key, torso_key), torso = random.split(key, 4), self.torso
@@ -144,6 +159,32 @@ class OffPolicyAgent(OffPolicy):
         step = {**transition_spec(self.spaces), **self.torso.step_spec()}
         return {**super().feed_spec(), **self.window.spec(step, getattr(self.buffer, "n_step", 1))}
 
+    def observe(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
+        if self.hindsight:
+            # The networks will see achieved goals in the place of the desired ones too.
+            seen = feed["observation"]
+            relabelled = goals.with_goal(seen, goals.goal_of(seen, goals.ACHIEVED))
+            state, _ = super().observe(state, {"observation": relabelled}, key)
+        return super().observe(state, feed, key)
+
+    def load(self) -> Load:
+        return Load([self.buffer], self.adopt, self.processors)
+
+    def adopt(self, state: Tree, steps: Feed) -> tuple[Tree, Feed]:
+        """The state that has seen a dataset's steps, and those as replay is to hold them."""
+        if self.keeps_moments:
+            key = tf.constant(random.make_key())
+            state = loops.fold_parts(lambda own, x: self.observe(own, x, key)[0], state, steps)
+        if not self.torso.has_carry:
+            return state, steps
+        # A dataset holds no hidden state, so memory starts from zeros and needs its burn-in.
+        carry = tf.nest.map_structure(
+            lambda x: tf.broadcast_to(x, [*steps["first"].shape, *x.shape]), self.initial_carry()
+        )
+        if self.torso.previous_action:
+            carry |= dataclasses.replace(self.torso, cells={}).recall({}, steps, "policy")
+        return state, {**steps, "carry": carry}
+
     def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         return self.learn(state, self.actor.perceive(state, feed), key)
 
@@ -172,17 +213,15 @@ class OffPolicyAgent(OffPolicy):
         return {**state, "params": trees.merged(params, moved), "optimizer": optimizer}, outputs
 
     def action_values(self, state: Tree, observation: Tree, carry: Tree, action: Tree) -> tf.Tensor:
-        params = state["params"]
+        params, allowed = state["params"], self.allowed(observation)
         if isinstance(self.policy, ActionValues):
             q = self.q(params, self.seen_by("policy", state, observation, carry))
-            q = q if action is None else self.policy.value(q, action)
-        elif isinstance(self.value, Critics):
-            x = self.seen_by("value", state, observation, carry)
-            q = self.value.estimate(params["value"], x, action)
-        else:
+            return self.policy.told(q, allowed, action)
+        if not hasattr(self.value, "estimate"):
             return super().action_values(state, observation, carry, action)
-        allowed = self.allowed(observation) if action is None else None
-        return q if allowed is None else tf.where(allowed, q, -math.inf)
+        x = self.seen_by("value", state, observation, carry)
+        q = self.value.estimate(params["value"], x, action)
+        return q if allowed is None or action is not None else tf.where(allowed, q, -math.inf)
 
     def state_values(
         self, state: Tree, observation: Tree, carry: Tree, reward_scale: tf.Tensor
@@ -202,3 +241,7 @@ class OffPolicyAgent(OffPolicy):
         online = trees.subset(state["params"], self.tracked)
         target = online if tau == 1 else gradients.polyak(state["target"], online, tau)
         return {**state, "target": target}
+
+
+def _as_transform(stateless: Processor) -> Transform:
+    return lambda state, steps: stateless.process((), steps)[1]

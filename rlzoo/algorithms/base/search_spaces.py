@@ -31,6 +31,13 @@ OFF_POLICY = ANY | {
     "kl_coefficient": _log(1e-3, 1.0),
     "prior_coefficient": _log(1e-4, 0.1),
 }
+OFFLINE = OFF_POLICY | {
+    "expectile": [0.6, 0.7, 0.8, 0.9],
+    "beta": [1.0, 3.0, 10.0],
+    "alpha": _log(0.3, 30.0),
+}
+del OFFLINE["exploration_noise"]
+PQN = ANY | {"q_lambda": [0.5, 0.65, 0.8, 0.95], "epochs": [1, 2, 4]}
 
 META = ANY | {"inner_learning_rate": _log(1e-3, 1.0), "initial_log_std": [-1.0, -0.5, 0.0]}
 CLONING = ANY | {"iterations": [100, 400, 1_600]}

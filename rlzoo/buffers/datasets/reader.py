@@ -34,24 +34,19 @@ def locate(name: str | os.PathLike[str]) -> Path:
 
 def read_episodes(name: str | os.PathLike[str], spaces: Spaces) -> list[Feed]:
     """Each has `action`, `reward`, `terminated` and `truncated`, and one more of `observations`."""
-    from minari.dataset._storages import get_minari_storage
     from minari.serialization import deserialize_space
 
     path, given = locate(name), masks.as_given(spaces)
     folder = _data_folder(path)
     with _reading(path):
-        metadata = json.loads((folder / "metadata.json").read_text(encoding="utf-8-sig"))
+        metadata = _metadata(folder)
         count, steps = metadata["total_episodes"], metadata["total_steps"]
-        if not count or not steps:
-            raise UsageError("are empty: the dataset holds no step")
         for role in ("observation", "action"):
             # For a space that is not stated, Minari's reader would run code that the file names.
             if stated := metadata.get(f"{role}_space"):
                 _require_same(role, getattr(given, role), deserialize_space(stated))
         _require_memory(steps + count, spaces)
-        storage = get_minari_storage(metadata.get("data_format", "hdf5"))(
-            folder, given.observation, given.action, metadata.get("jpeg_encoding", True)
-        )
+        storage = _storage(folder, metadata, given)
         columns = {
             "observation": _Columns(given.observation, "observation", watch_rounding=True),
             "action": _Columns(given.action, "action"),
@@ -63,24 +58,56 @@ def read_episodes(name: str | os.PathLike[str], spaces: Spaces) -> list[Feed]:
     return [episode for episode in episodes if len(episode["reward"])]
 
 
+def stated_spaces(name: str | os.PathLike[str], *, use_masks: bool) -> Spaces:
+    """The dataset's own, with the action masks that its first episode has."""
+    from minari.serialization import deserialize_space
+
+    folder = _data_folder(path := locate(name))
+    with _reading(path):
+        metadata = _metadata(folder)
+        stated = [metadata.get(f"{role}_space") for role in ("observation", "action")]
+        if not all(stated):
+            raise UsageError("do not state their spaces, so pass --env")
+        spaces = Spaces(*map(deserialize_space, stated))
+        (first,) = _storage(folder, metadata, spaces).get_episodes([0])
+    if not use_masks:
+        return masks.unused(spaces)
+    is_in_info = masks.KEY in (first.get("infos") or {}) and masks.branches(spaces.action)
+    return masks.with_info_mask(spaces) if is_in_info and not masks.is_masked(spaces) else spaces
+
+
+def _metadata(folder: Path) -> dict[str, Any]:
+    metadata = json.loads((folder / "metadata.json").read_text(encoding="utf-8-sig"))
+    if not metadata["total_episodes"] or not metadata["total_steps"]:
+        raise UsageError("are empty: the dataset holds no step")
+    return metadata
+
+
+def _storage(folder: Path, metadata: dict[str, Any], spaces: Spaces) -> Any:
+    from minari.dataset._storages import get_minari_storage
+
+    kind = get_minari_storage(metadata.get("data_format", "hdf5"))
+    return kind(folder, spaces.observation, spaces.action, metadata.get("jpeg_encoding", True))
+
+
 def _data_folder(path: Path) -> Path:
     if not os.path.exists(path):
         raise UsageError(
-            f"The demonstrations {path} do not exist. Make some with `rlzoo record`, or install "
-            "minari[hf] and fetch a dataset with `minari download`."
+            f"The dataset {path} does not exist. Make one with `rlzoo record`, or install "
+            "minari[hf] and fetch one with `minari download`."
         )
     for folder in (path / "data", path, path.parent):
         if os.path.exists(folder / "metadata.json") and (folder != path.parent or path.is_file()):
             return folder
     is_empty = path.is_dir() and not any(path.iterdir())
-    problem = "are an empty folder" if is_empty else "are no Minari dataset"
-    raise UsageError(f"The demonstrations {path} {problem}: there is no data/metadata.json.")
+    problem = "is an empty folder" if is_empty else "is no Minari dataset"
+    raise UsageError(f"{path} {problem}: there is no data/metadata.json.")
 
 
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
     """Completes the messages, and makes one of whatever HDF5 or Arrow raise for a bad file."""
-    subject = f"The demonstrations {path}"
+    subject = f"The episodes in {path}"
     try:
         yield
     except UsageError as error:

@@ -1,7 +1,8 @@
-"""`rlzoo record`: a run's episodes as demonstrations."""
+"""`rlzoo record`: a run's episodes as a dataset."""
 
 import contextlib
 import copy
+import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,11 +11,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlzoo.algorithms.base.off_policy import UniformPolicy
 from rlzoo.buffers.datasets.writer import require_free, write_episodes
 from rlzoo.core.errors import UsageError
 from rlzoo.environments import wrappers
 from rlzoo.environments.action_masks import MaskedEnv
 from rlzoo.environments.observations import stacked
+from rlzoo.networks.heads import Uniform
 from rlzoo.samplers.episodes import Purpose, episode_seed
 from rlzoo.samplers.evaluation import check_episodes, run_episodes
 from rlzoo.samplers.trained_policy import TrainedPolicy
@@ -33,6 +36,7 @@ def record(
     seed: int = 0,
     checkpoint: str = "last",
     stochastic: bool = False,
+    random_episodes: int = 0,
     trust: bool = False,
     **settings: Any,
 ) -> list[float]:
@@ -45,10 +49,13 @@ def record(
         seed: Chooses the episodes.
         checkpoint: "last" or "best".
         stochastic: Samples actions as in training, and does not take the greedy one.
+        random_episodes: How many more to play with uniformly random actions, after those.
         trust: Runs whatever code the folder names, though the run is not your own.
         **settings: Fields of `train` for this call alone, such as `env`.
     """
     check_episodes(episodes)
+    if random_episodes:
+        check_episodes(random_episodes)
     path, returns = Path(output).expanduser(), []
     require_free(path)
     with reopened(run_dir, checkpoint, trust, **settings) as (experiment, world, algorithm, params):
@@ -57,12 +64,14 @@ def record(
                 f"Demonstrations are of one agent in one task, and not of {algorithm.gin_name()}."
             )
         spaces, limit = world.spaces, experiment.eval_max_steps
-        policy = TrainedPolicy(
-            algorithm, spaces, params, stochastic=stochastic, compile=world.compile
-        )
+        player = functools.partial(TrainedPolicy, spaces=spaces, compile=world.compile)
+        policies = [player(algorithm, params=params, stochastic=stochastic)] * episodes
+        if random_episodes:
+            uniform = UniformPolicy(Uniform(spaces.action), algorithm.allowed)
+            policies += [player(uniform, params=(), stochastic=True)] * random_episodes
 
         def played(env: _Recorder) -> Iterator[dict[str, Any]]:
-            for index in range(episodes):
+            for index, policy in enumerate(policies):
                 own_seed = episode_seed(Purpose.RECORDING, seed, index)
                 returns.extend(run_episodes(policy, env, [own_seed], limit).returns)
                 yield {**env.episode(spaces), "seed": own_seed}
@@ -72,7 +81,7 @@ def record(
             name = algorithm.gin_name()
             write_episodes(path, played(_Recorder(env)), masks.as_given(spaces), spec, name)
     _log.info(
-        f"Wrote {episodes:,} episodes to {path}. Their mean return is {np.mean(returns):,.2f}."
+        f"Wrote {len(returns):,} episodes to {path}. Their mean return is {np.mean(returns):,.2f}."
     )
     return returns
 

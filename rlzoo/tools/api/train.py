@@ -74,7 +74,7 @@ def start(
             experiment = suited_to_initial_weights(experiment)
             trainer = held.enter_context(contextlib.closing(experiment.make_trainer()))
             callbacks = _start(trainer, experiment, None)
-            if builder.awaits_calls():
+            if builder.awaits_calls() and experiment.env is not None:
                 _rehearse(trainer, experiment)
             builder.refuse_unused()
             resolved = Resolved(experiment, builder)
@@ -250,7 +250,7 @@ def _noting_calls(run: SavedRun, resolved: Resolved) -> Iterator[None]:
 
 
 def _new_run_dir(experiment: Experiment) -> Path:
-    env = env_name(experiment.env)
+    env = env_name(experiment.env) if experiment.env else Path(experiment.dataset or "").name
     name = f"{type(experiment.algorithm).__name__}_{env.rpartition(':')[2]}_seed{experiment.seed}"
     name = re.sub(r"[^\w.-]", "_", name).lower()
     for attempt in itertools.count(1):

@@ -17,7 +17,8 @@ class Case:
         label: Stands for the algorithm's name in comparisons.
         variant: Its point of the grid, as `target=value`.
         metric: What it is scored by. `least`, `most` and `published` are values of that.
-        teacher: Its run of the same seed is recorded, for `demonstrations` episodes.
+        teacher: Its run of the same seed is recorded, for `demonstrations` episodes, which
+            `random_episodes` follow.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Case:
     published: dict[str, Any] | None
     teacher: "Case | None"
     demonstrations: int
+    random_episodes: int
 
     def settings(self) -> list[str]:
         """All that the suite says of training, in a form that comments and layout do not change."""
@@ -49,6 +51,7 @@ class Case:
         lines += [f"{binding} = {binding.value!r}" for binding in bindings]
         if self.teacher:
             lines.append(f"{self.demonstrations} episodes of demonstrations")
+            lines += [f"{self.random_episodes} random episodes"] * bool(self.random_episodes)
             lines += [f"the teacher's {line}" for line in self.teacher.settings()]
         return lines
 

@@ -106,7 +106,7 @@ class Entry:
         return math.prod(map(len, [self._seeds, *self._axes.values(), *self._grid.values()]))
 
     def cases(self, earlier: dict[str, Case]) -> Iterator[Case]:
-        teacher, demonstrations = self._teacher(earlier)
+        teacher, demonstrations, random_episodes = self._teacher(earlier)
         published = self._inner("published", {"score": NUMBER, "source": TEXT})
         values = self._values
         for chosen, point in itertools.product(_product(self._axes), _product(self._grid)):
@@ -131,6 +131,7 @@ class Entry:
                 published=published and {**published, "score": float(published["score"])},
                 teacher=teacher,
                 demonstrations=demonstrations,
+                random_episodes=random_episodes,
             )
 
     def _metric(self, statements: Statements) -> Metric:
@@ -169,22 +170,23 @@ class Entry:
             bind(statements, f"{target} = {value}", self._holder("grid").where("grid", target))
         return statements
 
-    def _teacher(self, earlier: dict[str, Case]) -> tuple[Case | None, int]:
-        wanted = self._inner("demonstrations", {"case": TEXT, "episodes": COUNT})
+    def _teacher(self, earlier: dict[str, Case]) -> tuple[Case | None, int, int]:
+        kinds = {"case": TEXT, "episodes": COUNT}
+        wanted = self._inner("demonstrations", kinds, random_episodes=COUNT)
         if wanted is None:
-            return None, 0
+            return None, 0, 0
         name, table = wanted["case"], self._holder("demonstrations")
         if name not in earlier:
             problem = f"no case above this one is named '{name}'.{nearest(name, earlier)}"
             table.refuse("demonstrations", problem)
         if lacking := sorted({*self._seeds} - {*earlier[name].seeds}):
             table.refuse("demonstrations", f"{name} has no run with seed {lacking[0]} to record.")
-        return earlier[name], wanted["episodes"]
+        return earlier[name], wanted["episodes"], wanted.get("random_episodes", 0)
 
-    def _inner(self, key: str, kinds: dict[str, Kind]) -> dict[str, Any] | None:
+    def _inner(self, key: str, kinds: dict[str, Kind], **optional: Kind) -> dict[str, Any] | None:
         if key not in self._values:
             return None
-        return self._holder(key).table(key).check(kinds, needs_all=True).values
+        return self._holder(key).table(key).check(kinds | optional, needs=list(kinds)).values
 
     def _holder(self, key: str) -> Table:
         return self._top if key in self._top.values.keys() - self._own.values.keys() else self._own

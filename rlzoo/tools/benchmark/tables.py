@@ -5,7 +5,7 @@ import collections
 import dataclasses
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -49,15 +49,15 @@ class Table:
             self.refuse(key, f"{key} must be a table, not {self.values[key]!r}.")
         return dataclasses.replace(self, values=self.values.get(key, {}), keys=(*self.keys, key))
 
-    def check(self, kinds: Mapping[str, Kind], *, needs_all: bool = False) -> Self:
+    def check(self, kinds: Mapping[str, Kind], *, needs: Sequence[str] = ()) -> Self:
         for key, value in self.values.items():
             if key not in kinds:
                 self.refuse(key, f"there is no key '{key}' here.{nearest(key, kinds)}")
             accepts, wanted = kinds[key]
             if not accepts(value):
                 self.refuse(key, f"{key} must be {wanted}, not {value!r:.80}.")
-        if needs_all and self.values.keys() != kinds.keys():
-            raise UsageError(f"{self.where()}: {self.keys[-1]} needs {' and '.join(kinds)}.")
+        if not self.values.keys() >= {*needs}:
+            raise UsageError(f"{self.where()}: {self.keys[-1]} needs {' and '.join(needs)}.")
         return self
 
     def refuse(self, key: str, problem: str) -> NoReturn:

@@ -105,5 +105,6 @@ def _demonstrated(run: Run, root: Path) -> list[str]:
     teacher, dataset = SuiteRunFolder(root, run.teacher), SuiteRunFolder(root, run).demonstrations
     if not teacher.score.exists():
         raise RunError(f"Its demonstrations were to come from {run.teacher.name}, which failed.")
-    record(teacher.path, dataset, run.case.demonstrations, seed=run.seed)
+    episodes, random = run.case.demonstrations, run.case.random_episodes
+    record(teacher.path, dataset, episodes, seed=run.seed, random_episodes=random)
     return [f"{_MACRO} = {str(dataset.absolute())!r}"]

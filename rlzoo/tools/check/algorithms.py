@@ -59,11 +59,15 @@ def check_algorithm(
 def _checked(algorithm: Algorithm) -> Report:
     report = Report()
     task = task_for(algorithm)
+    if isinstance(algorithm, FromDemonstrations):
+        algorithm = dataclasses.replace(algorithm, demonstrations=None)
     for kind, space in {"discrete": Discrete, "continuous": Box}.items():
         env = functools.partial(task, space is Box)
         if issubclass(space, algorithm.action_spaces):
-            with _shown(algorithm, env) as ready:
-                experiment = Experiment(ready, env, total_steps=task.total_steps)
+            with _dataset(algorithm, env) as dataset:
+                experiment = Experiment(
+                    algorithm, env, dataset=dataset, total_steps=task.total_steps
+                )
                 _Checks(experiment, task.least_return).run(report, f"{kind} actions, ")
     if not report.results:
         report.results["interface"] = False, "The kit has tasks for Box and Discrete actions only."
@@ -71,16 +75,16 @@ def _checked(algorithm: Algorithm) -> Report:
 
 
 @contextlib.contextmanager
-def _shown(algorithm: Algorithm, make_env: Callable[[], Any]) -> Iterator[Algorithm]:
-    """The algorithm with demonstrations of the task, if it learns from any."""
-    if not isinstance(algorithm, FromDemonstrations):
-        yield algorithm
+def _dataset(algorithm: Algorithm, make_env: Callable[[], Any]) -> Iterator[str | None]:
+    """Demonstrations of the task, if the algorithm needs any."""
+    env = make_env()
+    if not isinstance(algorithm, FromDemonstrations) and "offline" not in algorithm.settings():
+        yield None
         return
     with tempfile.TemporaryDirectory() as folder:
-        env = make_env()
         episodes = (env.demonstration(seed) for seed in range(100, 140))
         write_episodes(Path(folder), episodes, spaces_of(env), None, "rule")
-        yield dataclasses.replace(algorithm, demonstrations=folder)  # type: ignore[call-arg]
+        yield folder
 
 
 def _load(name: str) -> type[Algorithm]:
