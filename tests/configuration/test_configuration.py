@@ -96,7 +96,7 @@ def test_a_binding_changes_the_algorithms_own_default_part():
 
 def test_one_binding_swaps_a_buffer_and_keeps_its_settings():
     dqn = build("DQN.buffer = @PrioritizedReplay()", files=["dqn_cartpole"])[0].algorithm
-    assert dqn.buffer == PrioritizedReplay(capacity=100_000, n_step=3)
+    assert dqn.buffer == PrioritizedReplay(capacity=100_000, n_step=5)
 
 
 def test_scopes_macros_and_blocks():
