@@ -2,6 +2,8 @@
 refused."""
 
 import itertools
+import pkgutil
+import re
 import shutil
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from toys import assert_same_run, saved_tensors
 
 import rlzoo
 from rlzoo.buffers.datasets.writer import write_episodes
+from rlzoo.core import registry
 from rlzoo.maths import trees
 from rlzoo.runs import archives
 
@@ -71,7 +74,24 @@ def demonstrate(task):
     [x if x in USUAL else pytest.param(x, marks=pytest.mark.exhaustive) for x in ALGORITHMS],
 )
 def test_all_that_an_algorithm_takes_trains_resumes_exactly_and_exports(name):
-    kind = ALGORITHMS[name]
+    trains_resumes_and_exports(ALGORITHMS[name], name in PLAYED)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["awr:AWR", "soft_q:SoftQ", "rlzoo_tqc:TQC"])
+def test_so_does_a_plugin_with_every_feature(name, monkeypatch):
+    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
+    manual = PAGE.with_name("plugins.md").read_text("utf-8")
+    for code, file in re.findall(r"```python\n(# (\S+\.py)\n.*?)```", manual, re.S):
+        Path(file).write_text(code, "utf-8")
+    monkeypatch.syspath_prepend(PAGE.parents[1] / "examples/tqc")
+    monkeypatch.syspath_prepend(Path.cwd())
+    kind = pkgutil.resolve_name(name)
+    assert {"Images", "Memory", "Signals", "Cloning", "Optimizer"} <= {*abilities(kind)[1]}
+    trains_resumes_and_exports(kind, is_played=False)
+
+
+def trains_resumes_and_exports(kind, is_played):
     (*_, actions), features = abilities(kind)
     env, algorithm = environment(kind, actions, features), configured(kind, features)
     if {"Cloning", "Dataset"} & {*features}:
@@ -103,7 +123,7 @@ def test_all_that_an_algorithm_takes_trains_resumes_exactly_and_exports(name):
     assert rlzoo.resume("broken", env=env, callbacks=[]).finished
     assert_same_run("whole", "broken")
 
-    if name not in PLAYED:
+    if not is_played:
         assert rlzoo.export("whole", "policy", format="litert")
         return
     (folder := Path("exports")).mkdir()
@@ -122,7 +142,7 @@ def test_all_else_is_refused_before_the_first_step(name):
     ]
     for action, feature in cells:
         settings = {"env": environment(kind, action, feature), "total_steps": STEPS}
-        if "Dataset" in feature or "offline" in kind.settings():
+        if "Dataset" in feature or kind.needs_dataset:
             shutil.rmtree("demonstrations", ignore_errors=True)
             demonstrate(Task(action, feature))
             settings["dataset"] = "demonstrations"

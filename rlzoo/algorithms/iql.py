@@ -29,6 +29,7 @@ class IQL(OffPolicyAgent):
     """Implicit Q-learning: learns from a dataset, and never values an action that is not in it."""
 
     action_spaces = ALL_SPACES
+    needs_dataset = True
     usual_steps = 50_000
     search_space = search_spaces.OFFLINE
     tracked = OffPolicyAgent.trained["value"]

@@ -90,4 +90,5 @@ class MBPO(SAC):
             noise = self.noise_spec().draw(key, self.model_sampler.paths)
             return self.act(params, observation, (), noise)[0], {}
 
-        return self.model_sampler.rollout(self.dynamics, state["model"], act, feed, key)
+        steps, outputs = self.model_sampler.rollout(self.dynamics, state["model"], act, feed, key)
+        return self.clipped(state, steps), outputs

@@ -24,7 +24,7 @@ class SAC(SoftActorCritic):
 
     def learn(self, state: Tree, batch: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         noise, next_noise = self.noises(batch, key)
-        targets = self.soft_targets(self.targets(state), batch, next_noise)
+        targets = self.soft_targets(state["params"], self.targets(state), batch, next_noise)
 
         def critic_loss(params: Tree) -> tuple[tf.Tensor, Feed]:
             x = self.torso.now(params, batch, "value")
@@ -36,11 +36,11 @@ class SAC(SoftActorCritic):
         )
         return self.track(state, self.tau), {**outputs, **more}
 
-    def soft_targets(self, target: Tree, batch: Feed, noise: tf.Tensor) -> tf.Tensor:
+    def soft_targets(self, online: Tree, target: Tree, batch: Feed, noise: tf.Tensor) -> tf.Tensor:
         """The reward, and the discounted value and entropy of the policy's next action."""
-        action, entropy = self.next_action(target, batch, noise)
+        action, entropy = self.next_action(online, batch, noise)
         values = self.next_values(target["value"], self.torso.next(target, batch, "value"), action)
-        return bootstrapped(batch, values + self.alpha(target) * entropy)
+        return bootstrapped(batch, values + self.alpha(online) * entropy)
 
     def next_values(self, critics: Tree, x: tf.Tensor, action: MeanAction) -> tf.Tensor:
         """What the targets bootstrap from, before the entropy. The batch is the last axis."""

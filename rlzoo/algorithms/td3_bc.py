@@ -21,6 +21,7 @@ from rlzoo.schedule import Phase
 class TD3BC(TD3):
     """TD3+BC: learns from a dataset, by TD3 with a cloning term in the actor's loss."""
 
+    needs_dataset = True
     usual_steps = 50_000
     search_space = search_spaces.OFFLINE
 

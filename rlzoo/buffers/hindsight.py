@@ -60,7 +60,8 @@ class Hindsight(Component):
         asked = [
             *(is_new, steps["reward"], steps["terminated"]),
             goal_of(steps["next_observation"], ACHIEVED),
-            *(goal_of(x["observation"], DESIRED) for x in (steps, changed)),
+            *(goal_of(steps[name], DESIRED) for name in ("observation", "next_observation")),
+            goal_of(changed["observation"], DESIRED),
         ]
         answers = tf.numpy_function(judge, trees.merge_axes(asked), [tf.float32, tf.bool], False)
         reward, terminated = (tf.reshape(x, [span, count]) for x in answers)

@@ -40,14 +40,20 @@ class Judge:
     def __call__(
         self, is_new: np.ndarray, reward: np.ndarray, terminated: np.ndarray, *goals: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rewards and terminations, given the achieved, the old and the new goals."""
+        """The rewards and terminations, given four goals of each step.
+
+        Those are the achieved one, the desired ones before and after it, and the new one. Where
+        a goal moves, environments differ in which of the two a step is paid for.
+        """
         try:
-            achieved, old, new = (goal.astype(self._dtype) for goal in goals)
+            achieved, old, later, new = (goal.astype(self._dtype) for goal in goals)
             paid = self._reward(achieved, new).astype(np.float32)
-            self._require_same(*(x[~is_new] for x in (paid, reward, achieved, old)))
+            is_kept = ~is_new & (old == later).reshape(len(old), -1).all(axis=1)
+            self._require_same(*(x[is_kept] for x in (paid, reward, achieved, old)))
             ends = terminated.copy()
             # An end that the old goal does not account for, such as a crash, holds for any goal.
-            ends[ends & is_new] = ~self._ends(achieved, old, ends & is_new)
+            for goal in (old, later):
+                ends[ends & is_new] = ~self._ends(achieved, goal, ends & is_new)
             ends[is_new] |= self._ends(achieved, new, is_new)
             return np.where(is_new, paid, reward), ends
         except Exception as error:
@@ -84,7 +90,8 @@ def _for_batches(env: Env, name: str, achieved: np.ndarray, desired: np.ndarray)
         example = "return False" if name == "compute_terminated" else "return its reward"
         raise UsageError(
             f"Hindsight needs the environment's method {name}(achieved_goal, desired_goal, info), "
-            f"and it has none. Add it, or a wrapper that has it. It may just {example}."
+            f"and it has none. Add it, or a wrapper that has it. It may just {example}. "
+            "Vector environments and compiled ones cannot be asked."
         )
 
     def by_row(achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:

@@ -93,12 +93,13 @@ def minibatches(
     """Indices that visit each of `size` samples once an epoch, in a fresh order each time.
 
     Returns the indices and whether each is real, both as [steps, batch]. Where `batch_size` does
-    not divide `size`, the minibatches are padded, and share the padding at random.
+    not divide `size`, the minibatches are padded with repeats of the first samples, and share
+    the padding at random.
     """
     columns = min(batch_size, size)
     rows = math.ceil(size / columns)
     order = tf.reshape(_shuffled_grids(key, epochs, rows, columns), [-1, columns])
-    return tf.minimum(order, size - 1), order < size
+    return order % size, order < size
 
 
 def _shuffled_grids(key: tf.Tensor, count: int, rows: int, columns: int) -> tf.Tensor:

@@ -47,7 +47,9 @@ class ActionValues(Head):
     def init(self, key: tf.Tensor, inputs: int) -> Tree:
         keys = {"network": key, "value": random.fold_in(key, 2**16)}
         weights = {k: self.network.init(keys[k], inputs, n) for k, n in self._outputs.items()}
-        return {k: self.noisy.added_to(x) for k, x in weights.items()} if self.noisy else weights
+        if not self.noisy:
+            return weights
+        return {name: self.noisy.added_to(weights[name]) for name in self._weight_noise}
 
     def perturbed(self, weights: Tree, key: tf.Tensor) -> Tree:
         """The weights under one draw of their noise, if they have any."""

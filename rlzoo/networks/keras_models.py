@@ -65,6 +65,10 @@ class KerasNetwork(Network):
         return _DENSE.apply(weights["output"], x)
 
 
+def is_of_keras(statistics: Tree) -> bool:
+    return "values" in statistics
+
+
 def _init(make: Make, key: tf.Tensor, shape: Shape, owner: str) -> tuple[Tree, int]:
     """The weights, and the size of the output. Keras tells no statistic from a frozen weight."""
     model, width = _built(make, shape, tuple(tf.get_static_value(key).tolist()), owner)
@@ -82,6 +86,11 @@ def _has_mode(model: Any, shape: Shape) -> bool:
     values = [[tf.constant(v.numpy()) for v in some] for some in variables]
     with generators.seeded_globals(0):
         results = [model.stateless_call(*values, x, training=flag) for flag in (False, True)]
+    if not all(map(np.array_equal, results[0][1], values[1])):
+        raise UsageError(
+            "The Keras model trains a layer when it is called with training=False, as it does if "
+            "it passes training=True to dropout or batch norm. Pass its own `training` on."
+        )
     pairs = zip(*map(tf.nest.flatten, results), strict=True)
     return not all(np.array_equal(*pair) for pair in pairs)
 

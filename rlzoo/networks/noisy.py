@@ -20,7 +20,10 @@ class NoisyLayers(Component):
     def size(self, network: Network, inputs: int, outputs: int) -> int:
         """How many normal numbers one draw takes."""
         if not isinstance(network, MLP):
-            raise UsageError(f"NoisyLayers are those of an MLP, and not of {network.gin_name()}.")
+            raise UsageError(
+                f"NoisyLayers are those of an MLP, and not of {network.gin_name()}. To use that, "
+                "set the algorithm's noisy to None, and explore by its epsilon."
+            )
         return inputs + 2 * sum(network.hidden) + outputs
 
     def added_to(self, layers: Tree) -> Tree:

@@ -133,10 +133,13 @@ class Mix:
         for signal, reward in zip(self.signals.values(), tf.unstack(rewards, axis=-1), strict=True):
             if not signal.use_terminal_states:
                 assert signal.gamma is not None
-                rest = tf.reduce_mean(reward) * signal.gamma / (1.0 - signal.gamma)
+                rest = self.usual(reward, steps) * signal.gamma / (1.0 - signal.gamma)
                 reward += tf.where(steps["terminated"], rest, 0.0)
             total += reward
         return {**steps, "reward": total}
+
+    def usual(self, reward: tf.Tensor, steps: Feed) -> tf.Tensor:
+        return tf.reduce_mean(reward)
 
     def train_signals(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         signals, outputs = self.learn(state["signals"], feed, key)

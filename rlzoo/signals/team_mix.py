@@ -48,6 +48,10 @@ class TeamMix(Mix):
             rollout = {**rollout, "truncated": truncated, "moves": moves}
         return move_advantages(rollout, values, next_values, signal.gamma, gae_lambda)
 
+    def usual(self, reward: tf.Tensor, steps: Feed) -> tf.Tensor:
+        """Each agent's mean over the steps that it took part in."""
+        return statistics.masked_mean(reward, self.spaces.alive(steps["observation"]), [0, 1])
+
     def learn(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         acts = by_group(self.spaces, self.spaces.alive(feed["observation"]))
         real = map(_filled_with_real, self._by_group(feed), acts)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.buffers import Buffer
 from rlzoo.core.errors import UsageError
+from rlzoo.environments import wrappers
 from rlzoo.environments.goals import Judge
 from rlzoo.feed import FeedSpec
 from rlzoo.maths import random, trees
@@ -44,7 +45,7 @@ class Assembly:
     ) -> None:
         self._algorithm, self._world, self._dataset = algorithm, world, dataset
         self._held = contextlib.ExitStack()
-        if stages_of(phases, Offline) and not dataset:
+        if algorithm.needs_dataset and not dataset:
             raise UsageError(
                 f"{algorithm.gin_name()} learns from a dataset. Make one with `rlzoo record`, and "
                 "pass its folder as --dataset, or bind train.dataset."
@@ -63,6 +64,12 @@ class Assembly:
         fillers = [(s.buffers, collecting[id(s)].spec) for s in collects]
         if dataset:
             self._load = load = algorithm.load()
+            if collects and wrappers.scales_rewards(world.example):
+                raise UsageError(
+                    "A wrapper normalises or clips the environment's rewards and not the "
+                    "dataset's, and replay would mix the two. Take it out, and use the "
+                    "algorithm's clip_rewards, which applies to both."
+                )
             like = next((spec for into, spec in fillers if id(load.into[0]) in map(id, into)), None)
             self._loading = Loading(load, world, self.state, like)
             fillers.append((load.into, self._loading.spec))
@@ -82,10 +89,17 @@ class Assembly:
         self.processors = [stage.processors for stage in collecting.values()]
         self.backends = sorted({stage.backend for stage in collecting.values()})
 
-    def load(self) -> None:
-        """Puts the dataset, if there is one, into the buffers."""
-        if self._dataset:
-            self._loading.run(self._dataset, [self.storages[id(b)] for b in self._load.into])
+    @property
+    def prefilled(self) -> list[Storage]:
+        """The buffers that the dataset goes into."""
+        return [self.storages[id(b)] for b in self._load.into] if self._dataset else []
+
+    def load(self) -> str | None:
+        """Puts the dataset, if there is one, into those. Gives its digest."""
+        return self._loading.run(self._dataset, self.prefilled) if self._dataset else None
+
+    def dataset_digest(self) -> str | None:
+        return trees.digest(self._loading.steps(self._dataset)) if self._dataset else None
 
     def close(self) -> None:
         with self._held:

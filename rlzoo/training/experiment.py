@@ -177,6 +177,8 @@ class Experiment(Component):
             return self.world()
         assert self.algorithm
         spaces = stated_spaces(self.dataset, use_masks=self.use_masks)
+        if self.sort_action_keys:
+            spaces = dataclasses.replace(spaces, action=with_sorted_keys(spaces.action))
         fitted = _fitted(self._with_dataset(self.algorithm)[0], None, spaces)
         needs = {
             f"{fitted.gin_name()} takes steps": any(x.collects for x in fitted.schedule()),

@@ -44,8 +44,13 @@ class Loading:
         self._raw = rollout_spec(world.spaces, {}, *self._shape)
         self.spec = output_spec(lambda raw: self._adopted(state.read(), raw)[1], self._raw)
 
-    def run(self, path: str, storages: Sequence[Storage]) -> None:
-        steps = _steps(read_episodes(path, self._world.spaces))
+    def steps(self, path: str) -> Feed:
+        episodes = map(_transitions, read_episodes(path, self._world.spaces))
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *episodes)
+
+    def run(self, path: str, storages: Sequence[Storage]) -> str:
+        """Gives the digest of the steps."""
+        digest = trees.digest(steps := self.steps(path))
         (length, lanes), count = self._shape, len(steps["first"])
         rollouts = math.ceil(count / (length * lanes))
         for buffer in (storage.buffer for storage in storages):
@@ -75,6 +80,7 @@ class Loading:
 
         compiled = Compiled(load, [trees.spec_of(steps)], compile=self._world.compile)
         compiled(tf.nest.flatten(steps))
+        return digest
 
     def _adopted(self, state: Tree, steps: Feed) -> tuple[Tree, Feed]:
         for processor in self._load.processors:
@@ -82,13 +88,10 @@ class Loading:
         return self._load.method(state, steps)
 
 
-def _steps(episodes: list[Feed]) -> Feed:
-    def transitions(episode: Feed) -> Feed:
-        seen, count = episode.pop("observations"), len(episode["reward"])
-        return episode | {
-            "observation": tf.nest.map_structure(lambda x: x[:-1], seen),
-            "next_observation": tf.nest.map_structure(lambda x: x[1:], seen),
-            "first": np.arange(count) == 0,
-        }
-
-    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *map(transitions, episodes))
+def _transitions(episode: Feed) -> Feed:
+    seen, count = episode.pop("observations"), len(episode["reward"])
+    return episode | {
+        "observation": tf.nest.map_structure(lambda x: x[:-1], seen),
+        "next_observation": tf.nest.map_structure(lambda x: x[1:], seen),
+        "first": np.arange(count) == 0,
+    }

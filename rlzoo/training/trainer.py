@@ -51,6 +51,7 @@ class Trainer:
         self._phases = phases
         self.position = Position(0, 0, [0] * len(self._phases), [0] * len(self._phases))
         assembly = self._assembly = Assembly(algorithm, self._phases, world, dataset)
+        self._digest: str | None = None
         self._slots, self._collectors = assembly.slots, assembly.collectors
         self._stages, self.backends = assembly.stages, assembly.backends
         self.engines = {"acting": "; ".join(self.backends), **assembly.engines}
@@ -159,6 +160,7 @@ class Trainer:
             "position": dataclasses.asdict(self.position),
             "tensors": {name: slot.arrays() for name, slot in self._slots.items()},
             "loaded": list(self._loaded),
+            "dataset": self._digest,
             "collectors": {name: c.snapshot() for name, c in self._collectors.items()},
         }
 
@@ -171,9 +173,16 @@ class Trainer:
                     raise UsageError(f"{storage.buffer} no longer holds what the run began with.")
             self._restore(snapshot)
         else:
-            self._assembly.load()
+            self._digest = self._assembly.load()
         for name, collector in self._collectors.items():
             collector.start(snapshot["collectors"][name] if snapshot else None)
+
+    def require_same_dataset(self) -> None:
+        if self._assembly.dataset_digest() != self._digest:
+            raise UsageError(
+                "train.dataset does not hold the steps that the run began with. To learn from "
+                "others, start a new run with this one as its train.initial_weights."
+            )
 
     def close(self) -> None:
         self._assembly.close()
@@ -183,18 +192,33 @@ class Trainer:
         self._refill.restore(snapshot["refill"])
         if under_way := snapshot["under_way"]:
             self._under_way = under_way[0], Iteration(**under_way[1])
-        saved = snapshot["tensors"]
+        saved, self._digest = snapshot["tensors"], snapshot.get("dataset")
+        reloaded = self._reloaded(saved)
         storages = {storage.slot.name: storage for storage in self._storages.values()}
         try:
             if saved.keys() != self._slots.keys():
                 raise UsageError(f"It holds {sorted(saved)}, not {sorted(self._slots)}.")
             for name, slot in self._slots.items():
+                if name in reloaded:
+                    continue
                 if name in storages:
                     self._restore_buffer(storages[name], saved[name])
                 else:
                     slot.restore(saved[name])
         except UsageError as error:
             raise UsageError(f"The checkpoint does not fit the configuration. {error}") from None
+
+    def _reloaded(self, saved: Tree) -> list[str]:
+        """Fills damaged buffers again that held the dataset alone, and gives their names."""
+        names = [storage.slot.name for storage in self._assembly.prefilled]
+        steps = zip(self._phases, self.position.phase_steps, strict=True)
+        has_stepped = any(count for phase, count in steps if phase.collects)
+        if has_stepped or not any(damaged_blocks(saved.get(name, ())) for name in names):
+            return []
+        self.require_same_dataset()
+        self._assembly.load()
+        _log.warning("The replay buffer was damaged, and is filled from the dataset again.")
+        return names
 
     def _restore_buffer(self, storage: Storage, saved: Tree) -> None:
         has_begun = self._under_way is not None and self._under_way[1].stages_done > 0

@@ -73,7 +73,7 @@ def test_sacs_target():
     policy = constant([0, 1 - 0.9189385])  # Its log-probability at the mean is -1.
     params = with_heads(sac.init(KEY), policy=policy, value=[constant([2], 2), constant([3], 2)])
     batch = sac.actor.perceive(params, feed_for(sac, 2, terminated=[False, True]))
-    targets = sac.soft_targets(params["params"], batch, tf.zeros([2, 1]))
+    targets = sac.soft_targets(params["params"], params["params"], batch, tf.zeros([2, 1]))
     assert_allclose(targets, [2.98, 1], rtol=1e-6)
     assert_allclose(
         sac.actor_loss(params["params"], batch, tf.zeros([2, 1]))[1]["entropy"], 1, 1e-6

@@ -21,9 +21,9 @@ from rlzoo.algorithms.model_learning import ModelLearning
 from rlzoo.algorithms.sac import SAC
 from rlzoo.algorithms.td3 import TD3
 from rlzoo.buffers import PrioritizedReplay, Replay
-from rlzoo.dynamics import Dynamics, Ensemble
+from rlzoo.dynamics import Dynamics, Ensemble, ModelRollouts
 from rlzoo.maths import trees
-from rlzoo.networks import GRU, MLP, SGD, KerasNetwork
+from rlzoo.networks import GRU, MLP, SGD, GridCNN, KerasNetwork
 from rlzoo.signals import GAIL, RND, Curiosity, Extrinsic, Signal
 
 QUICK = {"warmup_steps": 100, "batch_size": 32, "target_period": 32, "buffer": Replay(5_000)}
@@ -213,3 +213,33 @@ def test_each_member_of_an_ensemble_has_its_own_statistics_and_predicts_without_
 def test_a_model_refuses_the_parts_that_it_cannot_serve(algorithm, message):
     with pytest.raises(rlzoo.UsageError, match=message):
         fitted(algorithm, Discrete(2))
+
+
+def test_a_signal_learns_from_the_warm_up_and_cloning_waits():
+    shown = dataset("shown", rlzoo.Spaces(Box(0, np.inf, (1,)), Discrete(2)), ([[0], [1]], [1]))
+    parts = {"signals": (Extrinsic(), RND(outputs=2)), "cloning": rlzoo.Cloning(shown, samples=4)}
+    trainer = started(DQN(network=MLP(()), **parts, **QUICK), counter(), compile=False)
+    before = tensors(trainer)
+    trainer.iterate()
+    moved = {path.split("/")[0] for path in changed(before, tensors(trainer))}
+    assert moved - {"observations"} == {"signals"}
+
+
+def test_sacs_next_action_comes_from_the_online_encoder():
+    sac = SAC(image_encoder=GridCNN(4), policy_network=MLP(()), critic_network=MLP(()))
+    sac = fitted(sac, UNIT, Box(0, 255, (3, 3, 1), np.uint8))
+    state, picture = sac.init(KEY), np.full((1, 3, 3, 1), 200)
+    feed = feed_for(sac, observation=picture, next_observation=picture)
+    state["target"]["encoders"] = tf.nest.map_structure(tf.zeros_like, state["params"]["encoders"])
+    batch, noise, online = sac.actor.perceive(state, feed), tf.zeros([1, 1]), state["params"]
+    action, entropy = sac.next_action(online, batch, noise)
+    value = sac.value.expected(state["target"]["value"], tf.zeros([1, 4]), action, lowest=True)
+    targets = sac.soft_targets(online, sac.targets(state), batch, noise)
+    assert_allclose(targets, 1 + 0.9 * (value + entropy), rtol=1e-6)
+
+
+def test_mbpo_clips_the_rewards_that_it_imagines():
+    model = Ensemble(members=2, elites=None, reward=lambda x, *_: 50 + 0 * x[..., 0])
+    mbpo = fitted(MBPO(model=model, model_sampler=ModelRollouts(4), clip_rewards=1), UNIT)
+    steps, _ = mbpo.imagine(mbpo.init(KEY), {"observation": tf.zeros([4, 1]), "progress": 0.0}, KEY)
+    assert_array_equal(steps["reward"], [[1] * 4])

@@ -9,6 +9,7 @@ from algorithms.test_imitation import EPISODES, SPACES, halve, replace_array, re
 from algorithms.test_off_policy import LINEAR, SMOOTH, UNIT, constant, feed_for, with_heads
 from feature_toys import dataset
 from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import NormalizeReward
 from numpy.testing import assert_allclose, assert_array_equal
 from toys import (
     KEY,
@@ -23,6 +24,7 @@ from toys import (
     tensors,
     watched,
 )
+from training.test_recovery import spoil_first_rows
 
 import rlzoo
 from rlzoo.algorithms.bc import BC
@@ -33,6 +35,7 @@ from rlzoo.buffers import Replay
 from rlzoo.buffers.datasets.reader import read_episodes
 from rlzoo.maths import gradients, trees
 from rlzoo.networks import MLP
+from rlzoo.runs import archives
 from rlzoo.samplers import Rollouts
 from rlzoo.tools.check.tasks import FollowTheSign
 
@@ -127,10 +130,27 @@ def test_a_run_without_an_environment_resumes_exports_and_is_scored_later(comman
     assert_same_run(whole, broken)
     shutil.rmtree(path)
     assert rlzoo.load_policy(whole)([1.0]) in (0, 1)
+    assert "my data é" in rlzoo.report(whole).read_text("utf-8")
     assert rlzoo.export(whole, "policy", format="litert")
     status, _, errors = command("evaluate", whole.run_dir)
     assert status == 2 and "Pass --env" in errors
     assert rlzoo.evaluate(whole, 1, env=Counter).mean_return == 2
+
+
+def test_a_resume_takes_the_same_dataset_from_elsewhere_and_mends_its_buffer(monkeypatch, caplog):
+    monkeypatch.setattr(archives, "BLOCK_BYTES", 4 * 4_096)
+    spaces = rlzoo.Spaces(Box(0, 99, (1_024,)), SPACES.action)
+    episodes = [(np.repeat(seen, 1_024, axis=1), actions) for seen, actions in EPISODES]
+    path = dataset("shown", spaces, *episodes)
+    settings = {"algorithm": IQL(**SMALL), "dataset": path, "total_steps": 150, "log_every": 50}
+    whole, broken = rlzoo.train(**settings), rlzoo.train(**settings, callbacks=[stop_at(50)])
+    with pytest.raises(rlzoo.UsageError, match="not hold the steps that the run began with"):
+        rlzoo.resume(broken, dataset=dataset("other", spaces, episodes[0]))
+    assert not Path(broken, "setting_changes.json").exists()
+    spoil_first_rows(broken, 1)
+    assert rlzoo.resume(broken, dataset=shutil.move(path, "moved"), callbacks=[]).finished
+    assert "filled from the dataset again" in caplog.text
+    assert_same_run(whole, broken)
 
 
 @pytest.mark.parametrize(
@@ -162,6 +182,7 @@ def test_a_bad_dataset_is_refused_before_a_folder_is_made(harm, message, env, co
         ({"algorithm": "iql", "stop_at": 1}, "need evaluations"),
         ({"algorithm": IQL(**SMALL), "env": "CartPole-v1"}, "from other spaces"),
         ({"algorithm": IQL(**SMALL | {"buffer": Replay(4)})}, "5 steps, which do not fit"),
+        ({"algorithm": "dqn", "env": lambda: NormalizeReward(Counter())}, "would mix the two"),
         ({"algorithm": BC(demonstrations="other")}, "not both"),
     ],
 )

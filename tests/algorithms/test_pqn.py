@@ -67,7 +67,9 @@ def test_the_loss_and_its_gradient():
     errors = np.subtract([4.456, 5.68, 6.4], [0, 2, 4])
     assert_allclose(pqn.loss(state["params"], batch)[0], 0.5 * np.mean(errors**2), rtol=1e-6)
     pqn = fitted(PQN(network=MLP((5,), layer_norm=True)), Discrete(2))
-    params = tf.nest.map_structure(lambda x: x + random.normal(KEY, x.shape), pqn.init(KEY)["params"])
+    params = tf.nest.map_structure(
+        lambda x: x + random.normal(KEY, x.shape), pqn.init(KEY)["params"]
+    )
     gradient, _ = gradients.gradient(lambda p: pqn.loss(p, batch), params)
     assert_gradient(lambda p: pqn.loss(p, batch)[0], params, gradient, step=1e-3)
 

@@ -121,6 +121,10 @@ def test_signals_pay_whole_moves_and_learn_only_from_steps_that_were_acted_in():
     # b's first move was carried over, and its second is still open.
     moves = {"opens": tf.constant([[[True, True]], [[False, False]]])}
     assert_array_equal(mix.rewards(state, {**feed, "moves": moves})[:, 0, :, 0], [[1, 2], [0, 0]])
+    # At a termination each earns its own mean for ever, which its absence does not lower.
+    (pay,) = TeamMix.of([Echo(use_terminal_states=False)], team, 0.9).transforms(0.9)
+    paid = pay({"signals": state}, {**feed, "terminated": seen["alive"] > 0})["reward"]
+    assert_allclose(paid[:, 0], [[10, 0], [0, 40]], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_the_gradients_of_all_three_losses_match_finite_differences(tqc):
     algorithm, state, feed = tiny(tqc)
     params, batch = state["params"], algorithm.actor.perceive(state, feed)
     noise = random.normal(KEY, [2, 2])
-    targets = algorithm.soft_targets(params, batch, noise)
+    targets = algorithm.soft_targets(params, params, batch, noise)
 
     def critic_loss(value):
         return algorithm.critic_loss(value, batch["features"], batch, targets)

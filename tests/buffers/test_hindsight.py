@@ -122,8 +122,16 @@ def test_an_end_holds_under_a_new_goal_only_if_the_old_goal_did_not_cause_it():
     judge = Judge(Walk(True), rlzoo.Spaces(Walk.observation_space, Walk.action_space))
     achieved, old, new = np.float32([[3, 3, 3], [3, 9, 9], [5, 5, 3]])[..., None]
     ended = np.array([True, True, False])
-    paid, ends = judge(np.ones(3, bool), np.float32([1, 0, 0]), ended, achieved, old, new)
+    paid, ends = judge(np.ones(3, bool), np.float32([1, 0, 0]), ended, achieved, old, old, new)
     assert_array_equal([paid, ends], [[0, 0, 1], [False, True, True]])
+
+
+@pytest.mark.parametrize("reward", [0, 1])
+def test_a_step_in_which_the_goal_moves_may_be_paid_for_either(reward):
+    judge = Judge(Walk(), rlzoo.Spaces(Walk.observation_space, Walk.action_space))
+    (here, there), no = np.float32([[[3]], [[9]]]), np.zeros(1, bool)
+    assert judge(no, np.float32([reward]), no, here, here, there, here)[0] == reward
+    judge.raise_failure()
 
 
 @given(st.lists(st.booleans(), min_size=6, max_size=12), st.integers(1, 5), st.floats(0, 0.999))

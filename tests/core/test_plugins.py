@@ -131,6 +131,37 @@ def test_so_does_a_network_with_statistics_under_another_optimiser():
     assert report.passed and len(report.results) == 5, str(report)
 
 
+@pytest.mark.parametrize(
+    ("name", "bindings"),
+    [
+        ("ppo", ["PPO.image_encoder = @SmallCNN()", "SmallCNN.outputs = 8", "PPO.epochs = 2"]),
+        ("dqn", ["DQN.hindsight = @Hindsight()", "DQN.cloning = @Cloning()"]),
+        *(
+            pytest.param(*case, marks=pytest.mark.exhaustive)
+            for case in [
+                ("ppo", ["PPO.signals = [@Extrinsic(), @GAIL()]", "PPO.memory = @GRU()"]),
+                ("mappo", ["MAPPO.global_state = True"]),
+                ("iql", []),
+                ("td3-bc", []),
+                ("pqn", []),
+                ("rainbow", []),
+            ]
+        ),
+    ],
+)
+def test_the_kits_task_has_what_the_settings_call_for(name, bindings):
+    report = rlzoo.check_algorithm(name, ["MLP.hidden = (32,)", *bindings])
+    assert report.passed and len(report.results) >= 5, str(report)
+
+
+def test_a_plugin_that_ignores_the_masks_that_it_claims_fails():
+    @dataclasses.dataclass(frozen=True)
+    class Heedless(Probe):
+        takes_masks, action_spaces = True, (Discrete,)
+
+    assert "forbid" in str(report := rlzoo.check_algorithm(Heedless())) and not report.passed
+
+
 def test_td3_passes_it_as_xla_compiles_for_users(spawn, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
     process = spawn("check", "--algorithm", "td3")

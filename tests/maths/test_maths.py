@@ -166,6 +166,8 @@ def test_minibatches_use_each_sample_once_an_epoch(size, batch_size, seed):
     assert indices.shape[1] == min(size, batch_size) and indices.max() < size
     for epoch, real in zip(np.split(indices, 2), np.split(valid, 2), strict=True):
         assert sorted(epoch[real]) == list(range(size))
+        # Batch norm measures the padding too, so no sample may fill it alone.
+        assert np.bincount(epoch.ravel()).max() <= 2
 
 
 def test_any_two_samples_share_a_minibatch_as_often_as_chance_has_it():

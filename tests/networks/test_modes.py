@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import KEY, assert_gradient, fitted
 
 import rlzoo
+from rlzoo.algorithms.maml import MAML
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.algorithms.vpg import VPG
 from rlzoo.maths import gradients, loops, modes, random, trees
@@ -268,3 +269,25 @@ def test_standardised_values_keep_the_units_of_the_returns():
     assert_allclose(samples["advantage"], 0, atol=1e-3)
     assert_allclose(samples["value"][:, 0, 0], [-1, 1], rtol=1e-5)
     assert_allclose(logs["signals"]["extrinsic"]["value"], 2_000)
+
+
+@pytest.mark.parametrize(
+    "layer", [lambda: keras.layers.Dropout(0.5), keras.layers.BatchNormalization]
+)
+def test_a_keras_layer_that_always_trains_is_refused(layer):
+    class Forced(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.inner = layer()
+
+        def call(self, x):
+            return self.inner(x, training=True)
+
+    with pytest.raises(rlzoo.UsageError, match="passes training=True"):
+        weights_of(KerasNetwork(Forced))
+
+
+def test_a_meta_learner_refuses_keras_batch_norm_at_any_depth():
+    for network in (own := KerasNetwork(regularized)), Residual(4, 1, own):
+        with pytest.raises(rlzoo.UsageError, match="on each task apart"):
+            fitted(MAML(policy_network=network), Discrete(2)).init(tf.constant(KEY))

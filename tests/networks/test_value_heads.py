@@ -90,4 +90,4 @@ def test_noise_explores_without_epsilon_and_greedy_actions_have_none():
     assert 0.4 < np.mean(explored) < 0.6
     assert_array_equal(head.act(weights, x, None, None, 0.0)[0], 0)
     with pytest.raises(UsageError, match="those of an MLP"):
-        _ = ActionValues(Residual(), Discrete(2), noisy=NoisyLayers(), inputs=1).noise
+        ActionValues(Residual(), Discrete(2), noisy=NoisyLayers(), inputs=1).init(KEY, 1)

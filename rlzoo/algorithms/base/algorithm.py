@@ -35,6 +35,7 @@ class Algorithm(Component, abc.ABC):
     multi_agent: ClassVar[bool] = False
     takes_masks: ClassVar[bool] = False
     takes_turns: ClassVar[bool] = False
+    needs_dataset: ClassVar[bool] = False
     usual_steps: ClassVar[int] = 200_000
     search_space: ClassVar[Mapping[str, Any]] = search_spaces.ANY
 
@@ -168,7 +169,7 @@ class Algorithm(Component, abc.ABC):
         """Where the steps of `train.dataset` go."""
         raise UsageError(
             f"{self.gin_name()} cannot learn from train.dataset. Offline algorithms such as iql "
-            "can, and so can off-policy ones such as sac and dqn, and bc."
+            "can, and so can sac, td3, dqn and bc."
         )
 
     def evaluator(self, world: World, params: Tree, trial: Trial) -> Evaluator:

@@ -85,7 +85,7 @@ class MetaLearner(Algorithm):
             "encoders": self.features.init_encoders(random.of_step(key, 0)),
             "policy": self.policy.init(key, self.features.size),
         }
-        task_modes.refuse_unshared_statistics(params, self.policy_network)
+        task_modes.refuse_unshared_statistics(params)
         rates = {"inner_rates": self._constant_rates(params)} if self.learn_inner_rates else {}
         return {**params, **rates}
 

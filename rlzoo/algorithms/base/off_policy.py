@@ -79,12 +79,13 @@ class OffPolicy(Algorithm):
         # The moments see each step once, as it arrives. Replay keeps raw observations.
         observing = [Update(latest, method="observe", feed_spec=spec)] * self.keeps_moments
         beside = self.beside_updates(latest)
-        is_read = any(stage.source is latest for stage in (*observing, *beside))
-        buffers = [self.buffer, *[latest] * is_read]
+        # A signal that had not learnt from the warm-up's steps would pay them as new ones.
+        on_arrival = [stage for stage in (*observing, *beside) if stage.source is latest]
+        buffers = [self.buffer, *[latest] * bool(on_arrival)]
         warmup = Collect(self.sampler, buffers, self.warmup_policy, self.processors)
         collect = Collect(self.sampler, buffers, processors=self.processors)
         return [
-            Phase([warmup, *observing], until=Steps(self.warmup_steps)),
+            Phase([warmup, *on_arrival], until=Steps(self.warmup_steps)),
             Phase([collect, *observing, *self.updates(), *beside]),
         ]
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from rlzoo.algorithms.base.cloning import Cloning
 from rlzoo.algorithms.base.off_policy import OffPolicy
 from rlzoo.buffers import Buffer, Hindsight
-from rlzoo.buffers.windows import Transform, Window
+from rlzoo.buffers.windows import Window
 from rlzoo.core.component import setting
 from rlzoo.feed import Feed, FeedSpec, transition_spec
 from rlzoo.maths import gradients, loops, random, trees
@@ -109,12 +109,18 @@ class OffPolicyAgent(OffPolicy):
         transforms = self.mix.transforms(self.gamma)
         if self.hindsight:
             # Its rewards are made as steps are drawn, and so are clipped then.
-            transforms = *map(_as_transform, self._clipping), *transforms
+            transforms = *[self.clipped] * bool(self.clip_rewards), *transforms
         return Window(*self.torso.lengths, self.torso.has_carry, transforms, self.hindsight)
 
     @property
     def _clipping(self) -> list[Processor]:
         return [ClipRewards(self.clip_rewards)] if self.clip_rewards else []
+
+    def clipped(self, state: Tree, steps: Feed) -> Feed:
+        """For rewards that no processor has seen."""
+        for processor in self._clipping:
+            _, steps = processor.process((), steps)
+        return steps
 
     def with_spaces(self, spaces: Spaces) -> Any:
         fitted = super().with_spaces(spaces)
@@ -241,7 +247,3 @@ class OffPolicyAgent(OffPolicy):
         online = trees.subset(state["params"], self.tracked)
         target = online if tau == 1 else gradients.polyak(state["target"], online, tau)
         return {**state, "target": target}
-
-
-def _as_transform(stateless: Processor) -> Transform:
-    return lambda state, steps: stateless.process((), steps)[1]

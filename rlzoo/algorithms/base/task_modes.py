@@ -9,7 +9,7 @@ import tensorflow as tf
 from rlzoo.core.errors import UsageError
 from rlzoo.maths import modes, random, trees
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import KerasNetwork, Network
+from rlzoo.networks.keras_models import is_of_keras
 
 
 def training(weights: Tree, key: tf.Tensor) -> Tree:
@@ -35,13 +35,13 @@ def looped(steps: Tree, valid: tf.Tensor) -> Tree:
     return tf.nest.map_structure(lambda x: tf.gather(x, times, batch_dims=2), steps)
 
 
-def refuse_unshared_statistics(params: Tree, policy_network: Network) -> None:
+def refuse_unshared_statistics(params: Tree) -> None:
     """Keras models and users' encoders run on one task at a time, and so cannot measure all."""
-    apart = [
-        params["encoders"],
-        params["policy"] if isinstance(policy_network, KerasNetwork) else (),
-    ]
-    nodes = modes.in_training(modes.training(apart, random.make_key()))
+    encoders, policy = (
+        modes.in_training(modes.training(params[part], random.make_key()))
+        for part in ("encoders", "policy")
+    )
+    nodes = [*encoders, *filter(is_of_keras, policy)]
     if tf.nest.flatten(list(map(_values, nodes))):
         raise UsageError(
             "A meta-learner runs a Keras model or an image encoder on each task apart, so batch "

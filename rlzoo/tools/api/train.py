@@ -139,6 +139,8 @@ def reopen(
             if snapshot and any(own.get(journal.KEY) for own in snapshot["collectors"].values()):
                 run.require_trust("the calls in its environments that its checkpoint holds")
             callbacks = _start(trainer, experiment, snapshot)
+            if "dataset" in settings:
+                trainer.require_same_dataset()
             step = trainer.position.step
             if total_steps is not None and total_steps < step:
                 raise UsageError(f"The run is at step {step:,}, past that total.")

@@ -1,24 +1,18 @@
 """Checks of an algorithm on a tiny task."""
 
 import contextlib
-import dataclasses
-import functools
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete
 
 from rlzoo.algorithms.base.algorithm import Algorithm
-from rlzoo.buffers import FromDemonstrations
-from rlzoo.buffers.datasets.writer import write_episodes
 from rlzoo.core import gin_state, registry, runtime
 from rlzoo.core.errors import UsageError
 from rlzoo.core.imports import import_module, import_source
-from rlzoo.environments.factory import spaces_of
 from rlzoo.maths import trees
 from rlzoo.maths.gradients import is_frozen
 from rlzoo.maths.trees import Tree
@@ -27,7 +21,7 @@ from rlzoo.samplers.evaluation import Trial
 from rlzoo.tools.api.experiments import built, statements_of
 from rlzoo.tools.check.bindings import refuse_bindings_of_train
 from rlzoo.tools.check.report import Failure, Report
-from rlzoo.tools.check.tasks import task_for
+from rlzoo.tools.check.setting_up import experiment_for, task_for
 from rlzoo.training.experiment import Experiment
 from rlzoo.training.trainer import Trainer
 
@@ -57,34 +51,14 @@ def check_algorithm(
 
 
 def _checked(algorithm: Algorithm) -> Report:
-    report = Report()
-    task = task_for(algorithm)
-    if isinstance(algorithm, FromDemonstrations):
-        algorithm = dataclasses.replace(algorithm, demonstrations=None)
+    report, least_return = Report(), task_for(algorithm).least_return
     for kind, space in {"discrete": Discrete, "continuous": Box}.items():
-        env = functools.partial(task, space is Box)
         if issubclass(space, algorithm.action_spaces):
-            with _dataset(algorithm, env) as dataset:
-                experiment = Experiment(
-                    algorithm, env, dataset=dataset, total_steps=task.total_steps
-                )
-                _Checks(experiment, task.least_return).run(report, f"{kind} actions, ")
+            with experiment_for(algorithm, space is Box) as experiment:
+                _Checks(experiment, least_return).run(report, f"{kind} actions, ")
     if not report.results:
         report.results["interface"] = False, "The kit has tasks for Box and Discrete actions only."
     return report
-
-
-@contextlib.contextmanager
-def _dataset(algorithm: Algorithm, make_env: Callable[[], Any]) -> Iterator[str | None]:
-    """Demonstrations of the task, if the algorithm needs any."""
-    env = make_env()
-    if not isinstance(algorithm, FromDemonstrations) and "offline" not in algorithm.settings():
-        yield None
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        episodes = (env.demonstration(seed) for seed in range(100, 140))
-        write_episodes(Path(folder), episodes, spaces_of(env), None, "rule")
-        yield folder
 
 
 def _load(name: str) -> type[Algorithm]:

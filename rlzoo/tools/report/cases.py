@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import PurePath
 from typing import TypeVar
 
 from rlzoo.tools.report.discovery import Notice
@@ -120,6 +121,8 @@ def _case(runs: list[Run]) -> Case:
     if entry := next((run.entry for run in runs if run.entry), None):
         return Case(entry.case, entry.method, entry.task, runs, entry)
     method, task = (bare(runs[0].settings[name]) for name in ("train.algorithm", "train.env"))
+    if task == "None":
+        task = PurePath(bare(runs[0].settings.get("train.dataset", task))).name
     return Case(runs[0].name if len(runs) == 1 else _stem(runs) or method, method, task, runs, None)
 
 
