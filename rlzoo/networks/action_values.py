@@ -68,8 +68,8 @@ class ActionValues(Head):
         if (value := weights.get("value", value)) is not None:
             # Choices are padded to the longest, and the mean is over the actions that exist.
             counts = masks.branches(self.space)
-            shares = [(np.arange(max(counts)) < n) / (n * len(counts)) for n in counts]
-            shares = np.concatenate(shares, dtype=np.float32)
+            each = [(np.arange(max(counts)) < n) / (n * len(counts)) for n in counts]
+            shares = np.concatenate(each, dtype=np.float32)
             mean = tf.reduce_sum(outputs * shares, -1, keepdims=True)
             outputs = outputs + self.form.arranged(self.network.apply(value, x)) - mean
         return self.form.activated(outputs)

@@ -36,7 +36,7 @@ class VectorCollector(Collector):
     traced = False
 
     def __init__(self, world: World, num_envs: int, steps: int) -> None:
-        given = world.example.unwrapped.vector  # type: ignore[union-attr]
+        given = world.example.unwrapped.vector
         self._count = num_envs if isinstance(given, Pool) else given.num_envs
         if self._count != num_envs:
             _log.info(f"The environment's own {self._count} copies stand for Rollouts.num_envs.")

@@ -199,7 +199,8 @@ class Experiment(Component):
             raise UsageError(
                 f"Give train.dataset or {algorithm.gin_name()}.demonstrations, not both."
             )
-        return dataclasses.replace(algorithm, demonstrations=self.dataset), None
+        shown: Any = algorithm
+        return dataclasses.replace(shown, demonstrations=self.dataset), None
 
     @contextlib.contextmanager
     def world(self) -> Iterator[World]:
