@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rlzoo.algorithms.base.cloning import Cloning
     from rlzoo.algorithms.base.off_policy import OffPolicy, bootstrapped
     from rlzoo.algorithms.base.off_policy_agent import OffPolicyAgent
+    from rlzoo.algorithms.base.opponents import OpponentPool
     from rlzoo.algorithms.base.policy_steps import GradientStep, TrustRegion
     from rlzoo.configuration.signatures import trust
     from rlzoo.core.component import setting
@@ -49,6 +50,7 @@ _HOMES = {
     "Learner": "tools.api.learner",
     "OffPolicy": "algorithms.base.off_policy",
     "OffPolicyAgent": "algorithms.base.off_policy_agent",
+    "OpponentPool": "algorithms.base.opponents",
     "Spaces": "spaces",
     "TrustRegion": "algorithms.base.policy_steps",
     "adapt": "tools.api.policies",
@@ -85,6 +87,7 @@ __all__ = [
     "Learner",
     "OffPolicy",
     "OffPolicyAgent",
+    "OpponentPool",
     "RunError",
     "Spaces",
     "TrustRegion",

@@ -103,6 +103,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, Any]]:
     flag("--checkpoint", choices=["last", "best"], default="last")
     flag("--stochastic", action="store_true", help="sample actions as in training")
     flag("--adaptation_steps", type=_count, help="of a meta-learner (default: as in training)")
+    flag("--opponent", help="in a game: random, self, or another run's folder")
     flag("--log_info", action="append", metavar="KEY", help="of `info`, in place of the run's")
     flag("--video", help="a file to draw the episodes in, such as run.mp4 or run.gif")
     flag("--json", action="store_true", dest="as_json", help="print one JSON object")

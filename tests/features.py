@@ -10,7 +10,7 @@ from feature_tasks import ACTIONS, Task, TeamTask
 from gymnasium.spaces import Box
 
 import rlzoo
-from rlzoo.buffers import Hindsight, Replay
+from rlzoo.buffers import Hindsight, Replay, TrialReplay
 from rlzoo.core import registry
 from rlzoo.core.component import Component, is_built_in
 from rlzoo.networks import GRU, MLP, Network, RMSprop, SmallCNN
@@ -31,7 +31,8 @@ TINY = {
     "cg_steps": 2, "tries": 2, "members": 2, "elites": None, "max_epochs": 1, "paths": 4,
     "fit_every": 32, "meta_steps": 1, "states": 3, "latent_size": 2, "encoder_updates": 100,
     "encoder_batch_size": 4, "refinement_updates": 0, "teacher_share": 0.75, "iterations": 4,
-    "samples": 16, "target_period": 32, "offline": 0.5, "atoms": 5,
+    "samples": 16, "target_period": 32, "offline": 0.5, "atoms": 5, "batch_tasks": 2,
+    "context_size": 4, "mixer_width": 4,
 }  # fmt: skip
 
 
@@ -63,6 +64,8 @@ def configured(kind, features, demonstrations="demonstrations"):
     fields, settings = kind.settings(), {}
     if "outer_step" in fields:
         wanted["Optimizer"]["outer_step"] = rlzoo.GradientStep()
+    if "previous_action" not in fields:
+        del wanted["Memory"]["previous_action"]
     if "demonstrations" in fields:
         wanted["Cloning"], settings["demonstrations"] = {}, demonstrations
     for feature in features:
@@ -77,7 +80,7 @@ def configured(kind, features, demonstrations="demonstrations"):
     def tiny(part, name, value):
         if isinstance(value, Network) and "Optimizer" in features and part.gin_name() != "RND":
             return MLP((4,), batch_norm=True, dropout=0.1)
-        return TINY.get(name, value)
+        return value if (name, value) == ("episodes", 1) else TINY.get(name, value)
 
     return changed(kind(**settings), tiny)
 
@@ -116,7 +119,7 @@ def table():
         if row["Box"] and not takes(kind, "Box", action_space=Box(-np.inf, np.inf, (2,))):
             row["Box"] = "bounded"
         agents = "turns too" if kind.takes_turns else "several" if kind.multi_agent else "one"
-        replays = "yes" if isinstance(kind().buffer, Replay) else ""
+        replays = "yes" if isinstance(kind().buffer, Replay | TrialReplay) else ""
         rows.append([f"[`{name}`]({links.get(name, '')})", *row.values(), replays, agents])
     return "".join(f"| {' | '.join(row)} |\n".replace("  ", " ") for row in rows)
 

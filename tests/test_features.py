@@ -37,6 +37,8 @@ PLAYED = {
     "matd3",
     "svg",
     "model-learning",
+    "qmix",
+    "pearl",
 }
 # What each feature leaves in a run's state, by a piece of its path. All of that must move.
 TRACES = {

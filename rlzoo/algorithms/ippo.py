@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from rlzoo.algorithms.base.by_hand import OnPolicyByHand
+from rlzoo.algorithms.base.opponents import OpponentPool
 from rlzoo.algorithms.base.per_agent import PerAgent, clip_each, shared_setting, with_roles
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.core.component import setting
@@ -17,8 +18,10 @@ from rlzoo.maths.trees import Tree
 from rlzoo.networks import StochasticPolicy, Torso
 from rlzoo.samplers import Processor
 from rlzoo.samplers.turns import MOVES, Turns
+from rlzoo.schedule import Phase
 from rlzoo.signals.team_mix import TeamMix
 from rlzoo.spaces import Spaces
+from rlzoo.spaces.teams import require_sides
 
 
 @register("ippo")
@@ -35,6 +38,7 @@ class IPPO(PPO):
     normalize_values: bool = setting(True, "Fit the values to standardised returns.")
     shared_policy: bool = shared_setting("policy")
     shared_critic: bool = shared_setting("critic")
+    opponents: OpponentPool | None = setting(None, "@OpponentPool() plays against past selves.")
 
     clip = staticmethod(clip_each)
     per_agent = property(PerAgent.of)
@@ -63,7 +67,18 @@ class IPPO(PPO):
         return [*super().processors, Turns()]
 
     def with_spaces(self, spaces: Spaces) -> Any:
-        return PerAgent.checked(super().with_spaces(spaces))
+        fitted = PerAgent.checked(super().with_spaces(spaces))
+        if self.opponents:
+            require_sides(spaces, f"{self.gin_name()}.opponents")
+        return fitted
+
+    def init(self, key: tf.Tensor) -> Tree:
+        state, pool = super().init(key), self.opponents
+        return {**state, "opponents": pool.init(self.actor, state)} if pool else state
+
+    def schedule(self) -> list[Phase]:
+        phases, pool = super().schedule(), self.opponents
+        return [pool.around(x, self.actor, self.per_agent.team) for x in phases] if pool else phases
 
     def feed_spec(self) -> FeedSpec:
         return {

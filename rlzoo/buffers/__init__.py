@@ -7,6 +7,7 @@ from rlzoo.buffers.hindsight import Hindsight
 from rlzoo.buffers.on_policy import OnPolicy
 from rlzoo.buffers.prioritized import PrioritizedReplay
 from rlzoo.buffers.replay import Replay
+from rlzoo.buffers.trials import TrialReplay
 
 __all__ = [
     "Buffer",
@@ -19,4 +20,5 @@ __all__ = [
     "PrioritizedReplay",
     "RecentRollouts",
     "Replay",
+    "TrialReplay",
 ]

@@ -56,6 +56,25 @@ class Navigation(_Point):
         return state, -_distance(state), arrived
 
 
+class PointRobot(_Point):
+    """`rlzoo.tasks:PointRobot`, compiled."""
+
+    def __init__(self, max_episode_steps: int = 20) -> None:
+        super().__init__(points.PointRobot(max_episode_steps))
+
+    def sample_tasks(self, key: tf.Tensor, count: int) -> tf.Tensor:
+        return 2.0 * random.uniform(key, [count, 2]) - 1.0
+
+    def reset(self, key: tf.Tensor, count: int) -> Tree:
+        return self._at(2.0 * random.uniform(key, [count, 2]) - 1.0)
+
+    def step(
+        self, state: Tree, action: tf.Tensor, key: tf.Tensor
+    ) -> tuple[Tree, tf.Tensor, tf.Tensor]:
+        reward = -_distance(state := self._moved(state, action))
+        return state, reward, tf.zeros_like(reward, tf.bool)
+
+
 class Corners(_Point):
     """`rlzoo.tasks:Corners`, compiled."""
 

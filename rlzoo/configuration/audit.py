@@ -26,7 +26,7 @@ from rlzoo.configuration.statements import (
 from rlzoo.core import gin_state, registry
 from rlzoo.core.component import Component, is_built_in
 from rlzoo.core.errors import UsageError
-from rlzoo.core.imports import import_module, is_file, is_local
+from rlzoo.core.imports import WITH_OWN_IDS, import_module, is_file, is_local
 from rlzoo.dynamics import known
 from rlzoo.environments import atari
 from rlzoo.training.experiment import Experiment
@@ -108,8 +108,8 @@ def _is_allowed_env(source: str) -> bool:
         return True
     if is_file(module):
         return False
-    if module == "envpool":
-        return not is_local(module)
+    if package := WITH_OWN_IDS.get(module):
+        return not is_local(package)
     if not _is_installed_module(module):
         # Where the program has imported the module itself, the id is a registered one.
         loaded = sys.modules.get(module)

@@ -34,7 +34,7 @@ from rlzoo.core import gin_state, registry
 from rlzoo.core.component import Component, SettingError, default_of, is_built_in
 from rlzoo.core.errors import UsageError, nearest
 from rlzoo.core.generators import seeded_globals
-from rlzoo.core.imports import import_module, import_source, is_file
+from rlzoo.core.imports import WITH_OWN_IDS, import_module, import_source, is_file
 
 MAX_VALUES = 200_000
 MAX_DEPTH = 50
@@ -220,6 +220,7 @@ class Builder:
                 self.passed.update(chosen.values())
                 self._env_kwargs = {k: self._bound_value(b, (*path, k)) for k, b in chosen.items()}
             return f"{loaded.__file__}:{short}"
+        module = WITH_OWN_IDS.get(module, module)
         is_callable = module and callable(getattr(import_module(module), short, None))
         if is_callable and any(b.field and b.name == short for b in self.statements.bindings):
             reference = Reference("", f"{module}.{short}", False)

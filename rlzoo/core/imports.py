@@ -17,6 +17,8 @@ _EXTRAS = {
     "mujoco": "mujoco",
     "gym": "gym",
     "mpe2": "mpe",
+    "pettingzoo": "games",
+    "pyspiel": "games",
     "pygame": "video",
     "imageio_ffmpeg": "video",
     "ale_py": "atari",
@@ -32,6 +34,8 @@ _EXTRAS = {
     "mlflow": "mlflow",
     "wandb": "wandb",
 }
+# In the name of an environment, these stand for a package and come before its own id.
+WITH_OWN_IDS = {"envpool": "envpool", "openspiel": "pyspiel", "pettingzoo": "pettingzoo"}
 # How the names begin of modules that were imported by their paths.
 _FROM_FILE = "rlzoo_file_"
 

@@ -12,7 +12,8 @@ from rlzoo.core.errors import UsageError
 # Gymnasium-Robotics' and Stable-Baselines3's key of `info`. It is read at an episode's last step.
 SUCCESS = "is_success"
 INFO = "info/"
-_BUILT_IN = re.compile(r"return(/.+|_\d+)?|length|cut_off|purity|states_used")
+_OWN_FIELDS = ("purity", "states_used", "cut_off", "win_rate", "draw_rate", "loss_rate")
+_BUILT_IN = re.compile("|".join([r"return(/.+|_\d+)?", "length", *_OWN_FIELDS]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,10 +64,6 @@ def scores_of(evaluation: Mapping[str, Any]) -> dict[str, float]:
         **({"length": statistics.fmean(x)} if (x := evaluation.get("lengths")) else {}),
         **{f"return_{step}": value for step, value in by_step},
         **{f"return/{agent}": value for agent, value in by_agent},
-        **{
-            key: evaluation[key]
-            for key in ("purity", "states_used", "cut_off")
-            if key in evaluation
-        },
+        **{key: evaluation[key] for key in _OWN_FIELDS if key in evaluation},
         **{INFO + key: value for key, value in info if value is not None and math.isfinite(value)},
     }

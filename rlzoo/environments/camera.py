@@ -14,6 +14,7 @@ import numpy as np
 
 from rlzoo.core.errors import UsageError
 from rlzoo.core.imports import install_hint
+from rlzoo.environments.in_turn import InTurn
 from rlzoo.environments.keyed import KeyedEnv
 from rlzoo.environments.legacy import LegacyEnv
 from rlzoo.environments.recipes import Recipe, env_name
@@ -39,7 +40,8 @@ class Camera:
         except (TypeError, ValueError, AssertionError):
             # Its maker takes no such argument. Most environments read the attribute late enough.
             self.env = recipe.make()
-        self._outer = next(x for x in layers(self.env) if not isinstance(x, KeyedEnv | TeamReports))
+        adapters = InTurn, KeyedEnv, TeamReports
+        self._outer = next(x for x in layers(self.env) if not isinstance(x, adapters))
         self._core = _unwrapped(self._outer)
         if isinstance(self._core, LegacyEnv):
             self._outer = self._core = _unwrapped(self._core.env)

@@ -12,9 +12,10 @@ from gymnasium.vector import VectorEnv
 
 from rlzoo.core.errors import UsageError, nearest
 from rlzoo.core.generators import seeded_globals
-from rlzoo.core.imports import import_source, install_hint
-from rlzoo.environments import atari, packages, team_forms
+from rlzoo.core.imports import import_module, import_source, install_hint
+from rlzoo.environments import atari, open_spiel, packages, team_forms
 from rlzoo.environments.habits import StandardEnv, accept_seeds, with_sorted_keys
+from rlzoo.environments.in_turn import InTurn, is_aec
 from rlzoo.environments.keyed import KeyedEnv, is_keyed_by_agent
 from rlzoo.environments.legacy import LegacyEnv, make_legacy
 from rlzoo.environments.pools import Pool
@@ -27,9 +28,10 @@ Env = gymnasium.Env[Any, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The source is a Gymnasium id, `module:Id-v0`, `module:callable`, `envpool:Id` or a callable.
+    """The source is a Gymnasium id, `module:Id-v0`, `module:callable` or a callable.
 
-    A module may be given as the path of its file.
+    A module may be given as the path of its file. `envpool`, `openspiel` and `pettingzoo` stand
+    for those packages' own ids.
 
     Attributes:
         seed: Fixes what the constructor and the wrappers' draw from the global generators.
@@ -88,6 +90,7 @@ class Recipe:
             ) from error
         if _is_compiled(env):
             return env
+        env = InTurn(env) if is_aec(env) else env
         if self.multi_agent and not is_pettingzoo(env) and team_forms.is_tuples(env):
             env = team_forms.TupleTeam(env)
         is_team = self.multi_agent or any(
@@ -125,6 +128,10 @@ def _find(source: str) -> Callable[..., Any]:
     module_name, _, name = source.rpartition(":")
     if module_name == "envpool":
         return functools.partial(Pool, name)
+    if module_name == "openspiel":
+        return functools.partial(open_spiel.load, name)
+    if module_name == "pettingzoo":
+        return _of_pettingzoo(name)
     module = import_source(module_name) if module_name else None
     if callable(getattr(module, name, None)):
         return getattr(module, name)
@@ -144,6 +151,14 @@ def _find(source: str) -> Callable[..., Any]:
     elif not module:
         hint += f" If a package registers it, write 'package:{name}'."
     raise UsageError(f"There is no environment named '{source}'.{hint}")
+
+
+def _of_pettingzoo(name: str) -> Callable[..., Any]:
+    zoo = import_module("pettingzoo")
+    for form, registry in {"parallel": zoo.parallel_registry, "aec": zoo.aec_registry}.items():
+        if name in registry:
+            return functools.partial(zoo.make, form, name)
+    raise UsageError(f"PettingZoo has no environment '{name}'.{nearest(name, zoo.aec_registry)}")
 
 
 def _is_registered(name: str) -> bool:
@@ -173,11 +188,7 @@ def _adapt(env: Any, name: str) -> Any:
     if _is_compiled(env) or isinstance(env, VectorEnv):
         return env
     if is_pettingzoo(env):
-        if hasattr(type(env), "agent_iter"):
-            raise UsageError(
-                f"{name} takes its agents in turn (AEC). Give its parallel_env, where all act at "
-                "once."
-            )
+        env = open_spiel.without_shimmy(env)
         if not hasattr(env, "possible_agents"):
             raise UsageError(f"{name} must list every agent that can appear in possible_agents.")
         accept_seeds(env)

@@ -34,3 +34,20 @@ def generalized_advantages(
     errors = rewards + tf.where(terminated, tf.zeros_like(values), gamma * next_values) - values
     continues = tf.cast(~(terminated | truncated), errors.dtype)
     return discounted_sums(errors, gamma * gae_lambda * continues)
+
+
+def lambda_returns(
+    rewards: tf.Tensor,
+    next_values: tf.Tensor,
+    discounts: tf.Tensor,
+    cut: tf.Tensor,
+    first: tf.Tensor,
+    q_lambda: float,
+) -> tf.Tensor:
+    """G = r + discount * ((1 - λ) V' + λ G'). All tensors are [T, ...].
+
+    V' stands for G' in the last step, in one that is `cut`, and in one before a `first`.
+    """
+    goes_on = ~cut & tf.concat([~first[1:], tf.zeros_like(first[:1])], axis=0)
+    later = tf.where(goes_on, adjustable(q_lambda, rewards.dtype), 0)
+    return discounted_sums(rewards + discounts * (1 - later) * next_values, discounts * later)

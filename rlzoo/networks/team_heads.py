@@ -139,7 +139,7 @@ class CentralValues(OwnValues):
 
     def init(self, key: tf.Tensor, inputs: list[int]) -> Tree:
         actions = [ActionColumns(group.spaces.action).size for group in self.team.groups]
-        size = self._starts([*inputs, *actions * self.judges_actions])[-1] + self.state_size
+        size = joint_size(self.team, [*inputs, *actions * self.judges_actions]) + self.state_size
         return super().init(key, [size] * len(inputs))
 
     def of_rows(self, weights: Tree, x: Tree) -> tf.Tensor:
@@ -162,19 +162,8 @@ class CentralValues(OwnValues):
         """For each agent of one group, the value if it alone took its `fresh` action instead."""
         start = self._starts([own.shape[-1] for own in (*x["groups"], *x["actions"])])
         change = trees.swap_axes(fresh - x["actions"][index]), start[len(x["groups"]) + index]
-        joint = self.joint(x, x["present"])
+        joint = joint_input(self.team, x, x["present"])
         return self._varied(self._stacks[index], weights[index], joint, [change])
-
-    def joint(self, x: Tree, present: tf.Tensor) -> tf.Tensor:
-        """The input [batch, size]. What an absent agent saw and did becomes zeros."""
-        masks, rows = by_group(self.team, present), present.shape[0]
-        columns = [
-            tf.reshape(tf.where(mask[..., None], own, 0.0), [rows, -1])
-            for part in (x["groups"], x.get("actions", ()))
-            for mask, own in zip(masks, part, strict=False)
-        ]
-        state = [x["state"]] if self.state_size else []
-        return tf.concat([tf.cast(present, tf.float32), *columns, *state], axis=-1)
 
     @property
     def _stacks(self) -> list[Stack]:
@@ -188,7 +177,7 @@ class CentralValues(OwnValues):
 
     def _seeing(self, flag: str, weights: Tree, x: Tree) -> tf.Tensor:
         """The values of the input in which those with a flag are present."""
-        joint, parts = self.joint(x, x[flag]), zip(self._stacks, weights, strict=True)
+        joint, parts = joint_input(self.team, x, x[flag]), zip(self._stacks, weights, strict=True)
         return tf.concat([self._varied(stack, w, joint, []) for stack, w in parts], 0)
 
     def _solitary(self, weights: Tree, x: Tree) -> tf.Tensor:
@@ -241,6 +230,24 @@ class TeamCritics:
     def with_own_action(self, weights: Tree, *arguments: Any) -> tf.Tensor:
         """By the first estimate, as [agents of the group, batch]."""
         return self.values.with_own_action([own[0] for own in weights], *arguments)[..., 0]
+
+
+def joint_input(team: Team, x: Tree, present: tf.Tensor) -> tf.Tensor:
+    """A central network's input [batch, size]. What an absent agent saw and did becomes zeros."""
+    masks, rows = by_group(team, present), present.shape[0]
+    columns = [
+        tf.reshape(tf.where(mask[..., None], own, 0.0), [rows, -1])
+        for part in (x["groups"], x.get("actions", ()))
+        for mask, own in zip(masks, part, strict=False)
+    ]
+    state = [x["state"]] if team.state is not None else []
+    return tf.concat([tf.cast(present, tf.float32), *columns, *state], axis=-1)
+
+
+def joint_size(team: Team, widths: Sequence[int]) -> int:
+    """Its size without the state, given one agent's width in each part."""
+    groups = zip(itertools.cycle(team.groups), widths, strict=False)
+    return len(team.agents) + sum(group.size * width for group, width in groups)
 
 
 def joint_action(actions: Sequence[Tree]) -> Tree:

@@ -60,6 +60,19 @@ class Batch:
         for leaf, initial in zip(self._carry, self._programs.initial_carry, strict=False):
             leaf[rows if rows.size else []] = initial
 
+    def give_reward(self, rewards: Any) -> None:
+        """What each row's last action earned. Give them before resetting the rows that ended."""
+        if (place := self._programs.reward_place) is None:
+            return
+        if not self._carry:
+            raise UsageError("A reward is for the last action, and the policy has taken none.")
+        rewards, rows = np.array(rewards, np.float32), self._carry[place].shape
+        if rewards.shape != rows or not np.isfinite(rewards).all():
+            raise UsageError(
+                f"Give one finite reward for each of {rows[0]} episodes, not {rewards}."
+            )
+        self._carry[place] = rewards
+
     def __call__(self, observations: Any, action_mask: Any = None) -> Any:
         """The actions."""
         return self.form.joined(self.act(*self._rows(observations, action_mask)[:2]))
@@ -84,6 +97,8 @@ class Batch:
         require_finite(actor, outputs)
         carry = outputs[actor.action_count : actor.action_count + len(actor.initial_carry)]
         self._carry = list(map(np.array, carry))
+        if (place := self._programs.reward_place) is not None:
+            self._carry[place][:] = np.nan  # Until it is given.
         return list(map(self.form.own_action, self._unpack(outputs), observations))
 
     def chances(self, observations: Sequence[Any], action_masks: Sequence[Any]) -> list[Any]:
@@ -155,6 +170,11 @@ class Batch:
                 f"The policy has memory, and is amid {len(carry[0])} episodes, not {count}. To "
                 "begin others, call reset()."
             )
+        if (place := self._programs.reward_place) is not None and np.isnan(carry[place]).any():
+            raise UsageError(
+                "This policy learns from its rewards as it plays. Call policy.give_reward(reward) "
+                "after each step."
+            )
         return [*checked_observations(self._reader, list(joint)), *carry]
 
     def _actions(self, actions: Sequence[Any], observations: Sequence[Any]) -> Leaves:
@@ -193,6 +213,10 @@ class LoadedPolicy:
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         return self._one.act([observation], [action_mask])[0]
+
+    def give_reward(self, reward: Any) -> None:
+        """What the last action earned. RL² needs it after each step, and no other reads it."""
+        self._one.give_reward([reward])
 
     def probabilities(self, observation: Any, action_mask: Any = None) -> Any:
         """The chance of each value of each discrete choice, were the policy stochastic."""

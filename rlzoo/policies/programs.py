@@ -13,7 +13,7 @@ from rlzoo.core import gin_state
 from rlzoo.maths import trees
 from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.trees import Tree
-from rlzoo.samplers.runners import Actor, initial_carries
+from rlzoo.samplers.runners import Actor, initial_carries, reward_place
 
 Leaves = list[np.ndarray]
 
@@ -27,6 +27,7 @@ class Programs:
     def __init__(self, algorithm: Algorithm, compile: bool) -> None:
         self.algorithm, self._compile = algorithm, compile
         self.initial_carry = [x.numpy() for x in tf.nest.flatten(initial_carries(algorithm, 1))]
+        self.reward_place = reward_place(algorithm.initial_carry())
         self._carry_spec = trees.spec_of(algorithm.initial_carry())
         self._actors: dict[tuple[int, bool], Actor] = {}
         self._loaded: dict[Actor, Tree] = {}

@@ -8,8 +8,9 @@ import numpy as np
 
 from rlzoo.maths.random import make_key
 from rlzoo.maths.trees import Tree
-from rlzoo.samplers.sampler import Metrics
 from rlzoo.spaces import Agent
+
+Metrics = dict[str, list[float]]
 
 
 class Purpose(enum.IntEnum):

@@ -30,10 +30,17 @@ def check_episodes(count: int) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
+class Opponent:
+    name: str
+    player: TrainedPolicy
+
+
+@dataclasses.dataclass(frozen=True)
 class Trial:
     """What an evaluation is to be. There is a seed for each episode, or for each task.
 
-    `filmed` is an environment that puts all that is played in it into a video.
+    `filmed` is an environment that puts all that is played in it into a video. An `opponent`
+    plays all sides of a game but one.
     """
 
     seeds: Sequence[int]
@@ -41,6 +48,7 @@ class Trial:
     stochastic: bool = False
     adaptation_steps: int | None = None
     filmed: Env | None = None
+    opponent: Opponent | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,6 +130,21 @@ class EpisodeEvaluator(Evaluator):
         self._env.close()
 
 
+@dataclasses.dataclass(frozen=True)
+class Episodes:
+    """`totals` and `took_part` are [episode, agent]."""
+
+    totals: np.ndarray
+    took_part: np.ndarray
+    lengths: list[float]
+    cut_off: int
+    info: dict[str, float]
+
+    def means_by_agent(self, agents: Sequence[Agent], counted: np.ndarray) -> dict[Agent, float]:
+        columns = zip(agents, self.totals.T, counted.T, strict=True)
+        return {agent: float(own[there].mean()) for agent, own, there in columns if there.any()}
+
+
 def run_episodes(
     policy: TrainedPolicy,
     env: Env,
@@ -130,12 +153,28 @@ def run_episodes(
     interrupts: Sized = (),
     log_info: Sequence[str] = (),
 ) -> Evaluation:
+    played = play_episodes(policy, env, seeds, max_steps, interrupts, log_info)
+    returns = np.mean(played.totals, axis=1, where=played.took_part)
+    outcome = float(returns.mean()), returns.tolist(), played.lengths, played.cut_off
+    if not (agents := policy.spaces.agents):
+        return Evaluation(*outcome, info=played.info)
+    by_agent = played.means_by_agent(agents, played.took_part)
+    return TeamEvaluation(*outcome, by_agent, info=played.info)
+
+
+def play_episodes(
+    policy: TrainedPolicy,
+    env: Env,
+    seeds: Iterable[int],
+    max_steps: int,
+    interrupts: Sized = (),
+    log_info: Sequence[str] = (),
+) -> Episodes:
     play_whole_games(env)
     lengths: list[float] = []
-    told = []
-    spaces, totals, took_part, cut_off = policy.spaces, [], [], 0
+    told, totals, took_part, cut_off = [], [], [], 0
     for episode, seed in enumerate(seeds):
-        infos = InfoValues(log_info, spaces.agents)
+        infos = InfoValues(log_info, policy.spaces.agents)
         with stepping(env):
             played = _play(policy, env, episode, seed, max_steps, interrupts, infos)
         total, acted, length, done = played
@@ -144,14 +183,8 @@ def run_episodes(
         took_part.append(acted)
         lengths.append(length)
         cut_off += not done
-    returns = np.mean(totals, axis=1, where=np.array(took_part))
-    outcome = float(returns.mean()), returns.tolist(), lengths, cut_off
     info = over_episodes(told, log_info)
-    if not spaces.agents:
-        return Evaluation(*outcome, info=info)
-    columns = zip(spaces.agents, np.transpose(totals), np.transpose(took_part), strict=True)
-    by_agent = {agent: float(own[there].mean()) for agent, own, there in columns if there.any()}
-    return TeamEvaluation(*outcome, by_agent, info=info)
+    return Episodes(np.array(totals), np.array(took_part), lengths, cut_off, info)
 
 
 def _play(
@@ -181,6 +214,7 @@ def _play(
         if is_team:
             took_part |= spaces.alive(observation)
         observation, reward, terminated, truncated, info = env.step(action)
+        policy.give_reward(reward)
         reward, length = raw_reward(reward, info), length + 1
         total += reward
         if infos.keys:

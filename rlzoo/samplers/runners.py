@@ -21,6 +21,9 @@ from rlzoo.spaces import Spaces, structure
 # In the convolutions of one call. A count decides, since a timing could change a run's bits.
 _MOST_MULTIPLICATIONS = 7_000_000
 
+# A policy that reads rewards has this key in its carry. Whoever plays it writes each step's there.
+REWARD = "previous_reward"
+
 _log = logging.getLogger(__name__)
 
 
@@ -58,6 +61,16 @@ def initial_carries(policy: Policy, count: int) -> Tree:
     return tf.nest.map_structure(lambda x: tf.repeat([x], count, axis=0), policy.initial_carry())
 
 
+def rewarded(carry: Tree, reward: tf.Tensor) -> Tree:
+    return {**carry, REWARD: reward} if reward_place(carry) is not None else carry
+
+
+def reward_place(carry: Tree) -> int | None:
+    """Which of a carry's leaves takes the reward, if any does."""
+    paths = list(trees.with_paths(carry))
+    return paths.index(REWARD) if REWARD in paths else None
+
+
 def draw_noise(policy: Policy, key: tf.Tensor, *axes: int) -> Tree:
     return random.draw_tree(policy.noise_spec(), key, *axes)
 
@@ -83,6 +96,7 @@ class Actor:
     ) -> None:
         carry = initial_carries(policy, batch_size)
         self.initial_carry = [leaf.numpy() for leaf in tf.nest.flatten(carry)]
+        self.reward_place = reward_place(carry)
         self.noise: list[Any] = [] if greedy else tf.nest.flatten(policy.noise_spec())
         action_leaves = tf.nest.flatten(spaces.action_spec)
         self.action_count = len(action_leaves)

@@ -20,13 +20,13 @@ from rlzoo.environments.wrappers import RAW_REWARD
 from rlzoo.feed import FLAG, Feed, FeedSpec, transition_spec
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
+from rlzoo.samplers.episodes import Metrics as Metrics
 from rlzoo.samplers.evaluation import EpisodeEvaluator, Evaluator, Trial
+from rlzoo.samplers.matches import MatchEvaluator
 from rlzoo.samplers.runners import Policy
 from rlzoo.samplers.trained_policy import TrainedPolicy
 from rlzoo.spaces import Spaces, masks
 from rlzoo.spaces.teams import Team
-
-Metrics = dict[str, list[float]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,9 +159,8 @@ class Sampler(Component, abc.ABC):
         player = TrainedPolicy(
             policy, world.spaces, params, stochastic=trial.stochastic, compile=world.compile
         )
-        return EpisodeEvaluator(
-            player, trial.filmed or self.scoring_env(world), trial, world.log_info
-        )
+        kind = MatchEvaluator if trial.opponent else EpisodeEvaluator
+        return kind(player, trial.filmed or self.scoring_env(world), trial, world.log_info)
 
     def scoring_env(self, world: World) -> Env:
         """An environment to evaluate in, as well guarded as those of training."""

@@ -130,6 +130,8 @@ class Stepper:
             rewards[time, at] = reward
             rows.append((*observation, *after, *outputs))
             before, observation, carry = observation, after, outputs[carry_slice]
+            if actor.reward_place is not None:
+                carry[actor.reward_place] = _as_rewards(rewards[time])
             if infos.keys:
                 infos.add(info, live)
             if self._is_scaled:

@@ -50,6 +50,11 @@ class TrainedPolicy:
         if seed is not None:
             self._generator = np.random.default_rng([seed, 1])
 
+    def give_reward(self, reward: Any) -> None:
+        """That of the last action, which few policies read."""
+        if (place := self._actor.reward_place) is not None:
+            self._carry[place] = np.array([reward], np.float32)
+
     def __call__(self, observation: Any) -> Any:
         leaves = checked_observations(self._reader, [observation])
         noise = [kind.draw_array(self._generator, 1) for kind in self._actor.noise]

@@ -22,7 +22,7 @@ from rlzoo.samplers.processors import Processor
 
 MOVES = dict.fromkeys(("opens", "closes", "terminal"), FLAG)
 
-_OUTCOME = ("reward", "next_observation", "terminated", "truncated", "first")
+_OUTCOME = ("reward", "next_observation", "terminated", "truncated", "first", "outcome")
 _STACKED = ("observation", "action", "carry")
 
 

@@ -6,6 +6,7 @@ flag acts in the next step or waits for its turn, and the episode is over when e
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -104,6 +105,18 @@ class Team(Spaces):
     def by_agent(self) -> dict[Agent, Spaces]:
         return {agent: group.spaces for group in self.groups for agent in group.agents}
 
+    @functools.cached_property
+    def sides(self) -> np.ndarray:
+        """Who plays on each side of a game, as flags [side, agent].
+
+        Names that differ only in a last number are of one side, as `red_0` and `red_1` are. Where
+        that leaves one side, each agent is its own.
+        """
+        kinds = [str(agent).rstrip("0123456789") for agent in self.agents]
+        if len(set(kinds)) == 1:
+            return np.eye(len(kinds), dtype=bool)
+        return np.array([[kind == side for kind in kinds] for side in dict.fromkeys(kinds)])
+
     def place_of(self, agent: Agent) -> tuple[int, int]:
         """The index of an agent's group, and its own within that."""
         index = next(i for i, group in enumerate(self.groups) if agent in group.agents)
@@ -157,6 +170,11 @@ def team_of(env: Any, convert: Callable[[Any], Space[Any]] = lambda space: space
     if len(spaces) < len(env.possible_agents):
         raise UsageError(f"Two agents have the same name: {listed(env.possible_agents)}.")
     return Team.of(spaces)
+
+
+def require_sides(spaces: Spaces, subject: str) -> None:
+    if len(spaces.agents) < 2:
+        raise UsageError(f"{subject} needs a game of several agents, and the environment has one.")
 
 
 def actors(spaces: Spaces) -> dict[str, Space[Any]]:

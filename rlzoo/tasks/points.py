@@ -64,6 +64,23 @@ class Navigation(_Point):
         return -math.hypot(x, y), abs(x) < 0.01 and abs(y) < 0.01
 
 
+class PointRobot(_Point):
+    """The point robot (Rakelly et al. 2019): as `Navigation`, but it starts anywhere and never ends
+    early. Start and goal are in [-1, 1]²."""
+
+    def __init__(self, max_episode_steps: int = 20) -> None:
+        super().__init__(0.1, np.ones(2, np.float32), max_episode_steps)
+
+    def sample_tasks(self, count: int) -> list[np.ndarray]:
+        return list(self.np_random.uniform(-1, 1, (count, 2)))
+
+    def _start(self) -> np.ndarray:
+        return self.np_random.uniform(-1, 1, 2)
+
+    def _judge(self, before: np.ndarray) -> tuple[float, bool]:
+        return -math.dist(self.position, self.goal), False
+
+
 class Corners(_Point):
     """The corner task (Rothfuss et al. 2019): the goal is one of (+-2, +-2).
 

@@ -22,6 +22,7 @@ from rlzoo.environments.action_masks import MaskedEnv, Masking, find_masks
 from rlzoo.environments.factory import construction_seed, joined, spaces_of
 from rlzoo.environments.global_state import with_state
 from rlzoo.environments.habits import with_sorted_keys
+from rlzoo.environments.in_turn import takes_turns
 from rlzoo.environments.keyed import is_keyed_by_agent
 from rlzoo.environments.loans import Loan
 from rlzoo.environments.recipes import Recipe
@@ -30,6 +31,7 @@ from rlzoo.environments.trials import require_observed_spec, shows_agents
 from rlzoo.samplers.evaluation import MOST_EPISODES
 from rlzoo.samplers.sampler import World
 from rlzoo.spaces import Spaces, masks
+from rlzoo.spaces.teams import require_sides
 from rlzoo.training.curriculum import Curriculum
 from rlzoo.training.initial_weights import without_uniform_actions
 from rlzoo.training.protocols import TaskSampler
@@ -72,6 +74,9 @@ class Experiment(Component):
         10, "Episodes in each, or tasks.", at_least=1, at_most=MOST_EPISODES
     )
     eval_max_steps: int = setting(30_000, "Cuts off an evaluation episode.", at_least=1)
+    eval_opponent: Literal["auto", "random", "self"] = setting(
+        "auto", "Whom a team is scored against. 'auto' is a random player in a competitive game."
+    )
     log_every: int | None = setting(
         None, "Steps between rows of metrics. None is a hundredth of the total.", at_least=1
     )
@@ -151,6 +156,8 @@ class Experiment(Component):
         algorithm, dataset = self._with_dataset(self.algorithm)
         with self.training_world() as world:
             algorithm = _fitted(algorithm, world.example, world.spaces)
+            if self.eval_opponent == "random":
+                require_sides(world.spaces, "train.eval_opponent")
             phases = algorithm.schedule()
             if self.initial_weights is not None:
                 phases = without_uniform_actions(phases)
@@ -271,13 +278,22 @@ def _with_masks(env: Any) -> Any:
 
 def _fitted(algorithm: Algorithm, env: Any, spaces: Spaces) -> Algorithm:
     """`with_spaces`, whose refusal also names the algorithms that would work."""
-    try:
+
+    def fit(algorithm: Algorithm) -> Algorithm:
+        if algorithm.multi_agent and not algorithm.takes_turns and takes_turns(env):
+            raise UsageError(
+                f"{algorithm.gin_name()} learns from steps in which all agents act, and these take "
+                "turns (AEC). If the environment has a parallel_env, give that."
+            )
         return algorithm.with_spaces(spaces)
+
+    try:
+        return fit(algorithm)
     except UsageError as error:
         able = []
         for name, kind in registry.load_all().items():
             with contextlib.suppress(UsageError, TypeError, AttributeError):
-                kind().with_spaces(spaces)
+                fit(kind())
                 able.append(name)
         is_setting = registry.name_of(type(algorithm)) in able
         hint = f" These algorithms take such spaces: {', '.join(able)}."

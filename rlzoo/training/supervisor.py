@@ -27,6 +27,7 @@ from rlzoo.samplers.trained_policy import pack_spaces
 from rlzoo.training.best import BestPolicy
 from rlzoo.training.callbacks import Callbacks
 from rlzoo.training.experiment import Experiment
+from rlzoo.training.opponents import opponent_for
 from rlzoo.training.saved_state import reward_scale
 from rlzoo.training.trainer import Trainer
 
@@ -252,7 +253,8 @@ class Supervisor:
             episode_seed(Purpose.PERIODIC_EVALUATION, experiment.seed, episode)
             for episode in range(experiment.eval_episodes)
         ]
-        trial = Trial(seeds, experiment.eval_max_steps)
+        opponent = opponent_for(experiment.eval_opponent, algorithm, self._trainer.world)
+        trial = Trial(seeds, experiment.eval_max_steps, opponent=opponent)
         return algorithm.evaluator(self._trainer.world, params, trial)
 
     def _policy(self) -> dict[str, Any]:

@@ -59,8 +59,12 @@ class OnPolicyByHand:
 
     @property
     def needs_a_run(self) -> dict[str, str]:
-        scaling = {"normalize_rewards": "its scale is measured on whole episodes"}
-        return needs_a_run(self.algorithm) | (scaling if self.algorithm.normalize_rewards else {})
+        reasons = {
+            "normalize_rewards": "its scale is measured on whole episodes",
+            "opponents": "a batch does not say whose moves it holds",
+        }
+        used = {name: reason for name, reason in reasons.items() if getattr(self.algorithm, name)}
+        return needs_a_run(self.algorithm) | used
 
     def critic_values(self, state: Tree, observation: Tree, action: Tree) -> tf.Tensor:
         x, _ = self._seen(state, observation)

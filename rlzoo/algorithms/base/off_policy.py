@@ -64,14 +64,7 @@ class OffPolicy(Algorithm):
 
     def with_spaces(self, spaces: Spaces) -> Any:
         fitted = super().with_spaces(spaces)
-        parts = ((whose, structure(action)) for whose, action in actors(spaces).items())
-        for whose, space in ((whose, x) for whose, tree in parts for x in tf.nest.flatten(tree)):
-            is_open = ~np.logical_and(*is_bounded(space)) if isinstance(space, Box) else []
-            for index in np.argwhere(is_open).tolist():
-                raise UsageError(
-                    f"{self.gin_name()} needs bounded actions, and dimension {index} of "
-                    f"{space}{whose} lacks a bound. Give the space the bounds that make sense."
-                )
+        require_bounded(self.gin_name(), spaces)
         return fitted
 
     def schedule(self) -> list[Phase]:
@@ -113,6 +106,17 @@ class OffPolicy(Algorithm):
             self.features(feed[k], normalizer) for k in ("observation", "next_observation")
         )
         return before, after
+
+
+def require_bounded(name: str, spaces: Spaces) -> None:
+    parts = ((whose, structure(action)) for whose, action in actors(spaces).items())
+    for whose, space in ((whose, x) for whose, tree in parts for x in tf.nest.flatten(tree)):
+        is_open = ~np.logical_and(*is_bounded(space)) if isinstance(space, Box) else []
+        for index in np.argwhere(is_open).tolist():
+            raise UsageError(
+                f"{name} needs bounded actions, and dimension {index} of {space}{whose} lacks a "
+                "bound. Give the space the bounds that make sense."
+            )
 
 
 def bootstrapped(feed: Feed, next_values: tf.Tensor) -> tf.Tensor:

@@ -13,6 +13,7 @@ from rlzoo.algorithms.base.off_policy import OffPolicy
 from rlzoo.buffers import Buffer, Hindsight
 from rlzoo.buffers.windows import Window
 from rlzoo.core.component import setting
+from rlzoo.core.errors import UsageError
 from rlzoo.feed import Feed, FeedSpec, transition_spec
 from rlzoo.maths import gradients, loops, random, trees
 from rlzoo.maths.annealing import Annealed, anneal
@@ -174,6 +175,8 @@ class OffPolicyAgent(OffPolicy):
         return super().observe(state, feed, key)
 
     def load(self) -> Load:
+        if self.spaces.agents:
+            raise UsageError(f"{self.gin_name()} trains a team, and a dataset is of one agent.")
         return Load([self.buffer], self.adopt, self.processors)
 
     def adopt(self, state: Tree, steps: Feed) -> tuple[Tree, Feed]:

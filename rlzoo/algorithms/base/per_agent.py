@@ -1,7 +1,7 @@
 """The per-agent wrapper, which makes a team's algorithm of one agent's torso and heads."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import tensorflow as tf
@@ -26,31 +26,32 @@ def shared_setting(network: str) -> Any:
     return setting(False, f"One {network} for all agents, which is told whose it is.")
 
 
-def state_setting() -> Any:
-    return setting(False, "The critics also see the environment's `state()`.")
+def state_setting(reader: str = "critics") -> Any:
+    return setting(False, f"Gives the {reader} the environment's `state()` too.")
 
 
 @dataclasses.dataclass(frozen=True)
 class PerAgent:
-    """Each agent has weights of its own, unless they are shared. Encoders go with the policy.
+    """Each agent has weights of its own, unless its head's are `shared`.
 
-    In the trees of weights and carries, each list has an entry for each group of like agents.
+    Encoders go with the policy. In the trees of weights and carries, each list has an entry for
+    each group of like agents.
     """
 
     team: Team
-    shared_policy: bool
-    shared_critic: bool
+    shared: Mapping[str, bool]
 
     @classmethod
     def of(cls, algorithm: Any) -> "PerAgent":
-        return cls(algorithm.spaces, algorithm.shared_policy, algorithm.shared_critic)
+        shared = {"policy": algorithm.shared_policy, "value": algorithm.shared_critic}
+        return cls(algorithm.spaces, shared)
 
     @classmethod
     def checked(cls, algorithm: Any) -> Any:
         """The algorithm, unless its team cannot have one of its settings."""
         name, team = algorithm.gin_name(), algorithm.spaces
         for option in ("shared_policy", "shared_critic"):
-            if getattr(algorithm, option) and len(team.groups) > 1:
+            if getattr(algorithm, option, False) and len(team.groups) > 1:
                 raise UsageError(
                     f"{name}.{option} needs agents with equal spaces, and these differ: {team}."
                 )
@@ -66,27 +67,26 @@ class PerAgent:
         return algorithm
 
     def features(self, normalize: Normalization, encoder: EncoderChoice) -> Any:
-        return TeamFeatures(self.team, normalize, encoder, self.shared_policy)
+        return TeamFeatures(self.team, normalize, encoder, self.shared["policy"])
 
     def torso(self, features: Any, previous_action: bool, memory: Memory | None) -> Torso:
-        shared = {"policy": self.shared_policy, "value": self.shared_critic}
-        cells: Any = {h: TeamMemory(memory, self.team, s) for h, s in shared.items() if memory}
+        cells: Any = {h: TeamMemory(memory, self.team, s) for h, s in self.shared.items() if memory}
         previous: Any = TeamActions(self.team) if previous_action else None
         return Torso(features, previous, cells)
 
     def policy(self, head: Callable[[Space[Any]], Any]) -> TeamPolicy:
         """`head` makes one agent's of its action space."""
         heads = [head(group.spaces.action) for group in self.team.groups]
-        return TeamPolicy(self.team, heads, self.shared_policy)
+        return TeamPolicy(self.team, heads, self.shared["policy"])
 
     def own_values(self, network: Network, outputs: int) -> OwnValues:
-        return OwnValues(self.team, network, self.shared_critic, outputs)
+        return OwnValues(self.team, network, self.shared["value"], outputs)
 
     def central_values(
         self, network: Network, outputs: int, features: Any, judges_actions: bool = False
     ) -> CentralValues:
         return CentralValues(
-            self.team, network, self.shared_critic, outputs, features.state_size, judges_actions
+            self.team, network, self.shared["value"], outputs, features.state_size, judges_actions
         )
 
     def narrowed(self, algorithm: Any, params: Tree, agent: Agent) -> tuple[Any, Tree]:

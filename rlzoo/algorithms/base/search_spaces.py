@@ -37,7 +37,9 @@ OFFLINE = OFF_POLICY | {
     "alpha": _log(0.3, 30.0),
 }
 del OFFLINE["exploration_noise"]
+TEAM_VALUES = OFF_POLICY | {"q_lambda": [0.0, 0.3, 0.6]}
 PQN = ANY | {"q_lambda": [0.5, 0.65, 0.8, 0.95], "epochs": [1, 2, 4]}
 
 META = ANY | {"inner_learning_rate": _log(1e-3, 1.0), "initial_log_std": [-1.0, -0.5, 0.0]}
+RL2 = PPO | {"initial_log_std": [-1.0, -0.5, 0.0]}
 CLONING = ANY | {"iterations": [100, 400, 1_600]}

@@ -20,7 +20,11 @@ from rlzoo.samplers.sampler import World
 
 @runtime_checkable
 class AdaptivePolicy(Policy, Protocol):
-    """A policy whose parameters and observations may have a leading task axis."""
+    """A policy whose parameters and observations may have a leading task axis.
+
+    If it sets `adapts_by_context`, only its parameters' `context` does. If it sets
+    `reads_outcomes`, paths hold `next_observation` and `terminated` too.
+    """
 
     @property
     def inner_steps(self) -> int: ...
@@ -29,12 +33,18 @@ class AdaptivePolicy(Policy, Protocol):
 
 
 class Adaptation:
-    """`params_spec` is that of all tasks' parameters."""
+    """`params_spec` is that of all tasks' parameters, and `own_spec` that of one's."""
 
     def __init__(
-        self, world: World, player: Player, policy: AdaptivePolicy, params_spec: Tree
+        self,
+        world: World,
+        player: Player,
+        policy: AdaptivePolicy,
+        params_spec: Tree,
+        own_spec: Tree,
     ) -> None:
         self.player, self._params_spec = player, params_spec
+        self._own_spec = own_spec
         self._reader = ObservationReader(world.spaces)
         self._policy, self._compile = policy, world.compile
         self._steps: dict[int, Callable[[Sequence[Any]], list[np.ndarray]]] = {}
@@ -46,6 +56,11 @@ class Adaptation:
             step = Compiled(self._policy.adapt, specs, compile=self._compile)
             self._steps[length] = step
         return self._steps[length]
+
+    def params_of(self, played: Round, task: int) -> Tree:
+        pairs = zip(played.params, tf.nest.flatten(self._own_spec), strict=True)
+        leaves = [leaf[task] if leaf.ndim > spec.shape.rank else leaf for leaf, spec in pairs]
+        return tf.nest.pack_sequence_as(self._own_spec, leaves)
 
     def rounds(self, tasks: Sequence[Any], params: Tree, steps: int, seed: int) -> Iterator[Round]:
         """The round before any step, and the one after each. `params` are those of one task."""
@@ -64,5 +79,5 @@ class Adaptation:
             if not all(np.isfinite(leaf).all() for leaf in leaves):
                 raise Diverged(
                     f"Adaptation step {index + 1} gave NaN or infinity. A lower "
-                    "inner_learning_rate may help."
+                    "inner_learning_rate or learning_rate may help."
                 )

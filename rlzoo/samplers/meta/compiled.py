@@ -13,7 +13,7 @@ from rlzoo.maths import loops, random, trees
 from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.meta.players import PerTask, Player, Round, Shape
-from rlzoo.samplers.runners import acting_step, draw_noise, initial_carries
+from rlzoo.samplers.runners import acting_step, draw_noise, initial_carries, rewarded
 from rlzoo.samplers.sampler import World
 
 _KEY = tf.TensorSpec([2], tf.int32)
@@ -78,8 +78,14 @@ class CompiledPlayer(Player):
             moved, reward, terminated = env.step(state, action, key)
             going_on = valid & ~terminated
             step = {"observation": observation, "reward": tf.where(valid, reward, 0.0)}
+            if shape.has_outcomes:
+                step |= {"next_observation": env.observe(moved), "terminated": terminated}
             state = trees.select(going_on, moved, state)
-            return (state, carry, going_on), {**stored, **step, "valid": valid}
+            return (state, rewarded(carry, step["reward"]), going_on), {
+                **stored,
+                **step,
+                "valid": valid,
+            }
 
         def by_task(leaf: tf.Tensor) -> tf.Tensor:
             return trees.split_axis(trees.swap_axes(leaf), shape.tasks, shape.episodes)

@@ -85,7 +85,7 @@ class MetaEvaluator(Evaluator):
             told += [own for task in range(len(tasks))[:wanted] for own in played.told_in(task)]
             if self._film:
                 for index, task in enumerate(tasks[:wanted]):
-                    adapted = [leaf[index] for leaf in played.params]
+                    adapted = self._adaptation.params_of(played, index)
                     for shown in (params, adapted) if self._steps else (params,):
                         self._film.show(task, shown, child_seed(seed, index, 0))
         by_step = np.mean(returns, axis=1).tolist()

@@ -27,11 +27,12 @@ _BLAME = "The policy is at fault"
 
 @dataclasses.dataclass(frozen=True)
 class Shape:
-    """The size of a round's paths."""
+    """The size of a round's paths, and whether they hold `next_observation` and `terminated`."""
 
     tasks: int
     episodes: int
     steps: int
+    has_outcomes: bool = False
 
     def require_memory(self, spaces: Spaces, rounds: int) -> None:
         step = trees.byte_size([spaces.observation_spec, spaces.action_spec]) + _LEAST_ACTIVATIONS
@@ -49,6 +50,8 @@ class Shape:
         """That of the paths, given that of what the policy stores for a batch."""
         stored = tf.nest.map_structure(lambda s: tf.TensorSpec(s.shape[1:], s.dtype), stored_spec)
         step = {**stored, "observation": spaces.observation_spec, "reward": FLOAT, "valid": FLAG}
+        if self.has_outcomes:
+            step |= {"next_observation": spaces.observation_spec, "terminated": FLAG}
         return trees.batched(step, self.tasks, self.episodes, self.steps)
 
 
@@ -122,6 +125,10 @@ class PerTask:
     policy: Policy
     tasks: int
 
+    def spec(self, params_spec: Tree) -> Tree:
+        """That of all tasks' parameters, from that of one's."""
+        return trees.batched(params_spec, self.tasks)
+
     def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
         return trees.tile(self.policy.policy_params(state, progress), self.tasks)
 
@@ -138,6 +145,25 @@ class PerTask:
         return trees.merge_axes(self.policy.act(params, *by_task))
 
 
+@dataclasses.dataclass(frozen=True)
+class PerContext(PerTask):
+    """The same, where only their `context` has that axis. The policy gets one for each row."""
+
+    def spec(self, params_spec: Tree) -> Tree:
+        return {**params_spec, "context": super().spec(params_spec["context"])}
+
+    def policy_params(self, state: Tree, progress: tf.Tensor) -> Tree:
+        params = self.policy.policy_params(state, progress)
+        return {**params, "context": trees.tile(params["context"], self.tasks)}
+
+    def act(
+        self, params: Tree, observation: Tree, carry: Tree, noise: Tree
+    ) -> tuple[Tree, Tree, Feed]:
+        rows = tf.nest.flatten(observation)[0].shape[0]
+        context = trees.take(params["context"], np.arange(rows) // (rows // self.tasks))
+        return self.policy.act({**params, "context": context}, observation, carry, noise)
+
+
 def check_paths(reader: ObservationReader, paths: Feed) -> None:
     """Raises for the earliest value that is not finite or is out of range, naming its source."""
 
@@ -146,7 +172,8 @@ def check_paths(reader: ObservationReader, paths: Feed) -> None:
         return np.moveaxis(np.where(valid, leaf, leaf[:, :1, :1]), 2, 0)
 
     seen = [time_first(leaf) for leaf in tf.nest.flatten(paths["observation"])]
-    faults = [first_fault(reader, seen, time_first(paths["reward"]), seen)]
+    after = list(map(time_first, tf.nest.flatten(paths.get("next_observation", ())))) or seen
+    faults = [first_fault(reader, seen, time_first(paths["reward"]), after)]
     if masks.is_masked(spaces := reader.spaces):
         allowed = masks.flatten(spaces, paths["observation"])
         if empty := masks.MaskReader(spaces.action).first_empty(time_first(allowed)):

@@ -24,7 +24,7 @@ from rlzoo.samplers.journal import Journal
 from rlzoo.samplers.meta.adaptation import Adaptation, AdaptivePolicy
 from rlzoo.samplers.meta.compiled import CompiledPlayer
 from rlzoo.samplers.meta.evaluation import MetaEvaluation, MetaEvaluator, TaskFilm
-from rlzoo.samplers.meta.players import PerTask, Player, Round, Shape
+from rlzoo.samplers.meta.players import PerContext, PerTask, Player, Round, Shape
 from rlzoo.samplers.meta.waves import Ending, WavePlayer
 from rlzoo.samplers.runners import Policy
 from rlzoo.samplers.sampler import Collector, Metrics, Roller, Sampler, World
@@ -85,8 +85,7 @@ class MetaSampler(Sampler):
                 returns.append(played.returns.item())
                 was_cut |= bool(played.unfinished.any())
         outcome = returns[-1], returns[-1:], played.lengths.tolist(), int(was_cut), returns
-        adapted = tf.nest.pack_sequence_as(params, [leaf[0] for leaf in played.params])
-        return adapted, MetaEvaluation(*outcome)
+        return adaptation.params_of(played, 0), MetaEvaluation(*outcome)
 
     def adaptation(
         self, world: World, policy: Policy, params_spec: Tree, max_steps: int | None = None
@@ -96,7 +95,8 @@ class MetaSampler(Sampler):
         Training is compiled for paths of one length. An evaluation gives its `max_steps`, and its
         paths in a Python environment grow with their episodes.
         """
-        per_task, spec = PerTask(policy, self.tasks), trees.batched(params_spec, self.tasks)
+        kind = PerContext if getattr(policy, "adapts_by_context", False) else PerTask
+        spec = (per_task := kind(policy, self.tasks)).spec(params_spec)
         adaptive, env = _adaptive(policy), _family(world)
         if isinstance(env, CompiledTasks):
             if self.workers:
@@ -107,7 +107,7 @@ class MetaSampler(Sampler):
             steps = min(filter(None, [self.horizon, max_steps, env.max_episode_steps]))
         else:
             steps = 1 if max_steps else self.horizon or self._found_horizon(world)
-        shape = Shape(self.tasks, self.episodes, steps)
+        shape = Shape(self.tasks, self.episodes, steps, getattr(policy, "reads_outcomes", False))
         shape.require_memory(world.spaces, rounds=adaptive.inner_steps + 1)
         player: Player
         if isinstance(env, CompiledTasks):
@@ -119,7 +119,7 @@ class MetaSampler(Sampler):
             envs = vector_env(world, copies, self.workers, self.worker_timeout, name)
             ending = self._ending(max_steps or steps)
             player = WavePlayer(world, envs, shape, ending, per_task, spec)
-        return Adaptation(world, player, adaptive, spec)
+        return Adaptation(world, player, adaptive, spec, params_spec)
 
     def _tester(self, world: World, policy: Policy, params: Tree, trial: Trial) -> Adaptation:
         tasks = min(self.tasks, len(trial.seeds))

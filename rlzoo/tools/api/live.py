@@ -17,7 +17,7 @@ from rlzoo.environments.orders import Order
 from rlzoo.policies.loaded import LoadedPolicy
 from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers.evaluation import Evaluation
-from rlzoo.tools.api.policies import evaluate, scored
+from rlzoo.tools.api.policies import evaluate, named_opponent, scored
 from rlzoo.tools.api.saved_run import PathLike
 from rlzoo.training.callbacks import Callbacks
 from rlzoo.training.events import Environments
@@ -116,6 +116,7 @@ class LiveRun:
         seed: int = 0,
         stochastic: bool = False,
         adaptation_steps: int | None = None,
+        opponent: PathLike | None = None,
         video: PathLike | None = None,
         **settings: Any,
     ) -> Evaluation:
@@ -124,14 +125,16 @@ class LiveRun:
         trial["adaptation_steps"] = adaptation_steps
         trial["video"] = None if video is None else Path(video).expanduser().absolute()
         experiment, trainer = self._experiment, self._trainer
+        rival = named_opponent(opponent, stochastic, trust=False)
         with self._entered():
             if settings:
+                trial["opponent"] = opponent
                 is_made = isinstance(as_source(settings.get("env")), Loan)
                 own = ("algorithm", "env", "wrappers", *["env_kwargs"] * (not is_made))
                 given = {name: getattr(experiment, name) for name in own} | settings
                 return evaluate(self.run_dir, episodes, trust=True, **trial, **given)
             opened = experiment, trainer.world, trainer.algorithm, trainer.policy_params()
-            return scored(*opened, episodes, **trial)
+            return scored(*opened, episodes, **trial, opponent=rival)
 
     def close(self) -> None:
         """Releases the folder and the environments. `rlzoo.reopen` goes on from here."""

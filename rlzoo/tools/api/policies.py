@@ -15,11 +15,14 @@ from rlzoo.policies.programs import Programs
 from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers import Sampler
 from rlzoo.samplers.episodes import Purpose, episode_seed
-from rlzoo.samplers.evaluation import Evaluation, Trial, check_episodes
+from rlzoo.samplers.evaluation import Evaluation, Opponent, Trial, check_episodes
 from rlzoo.samplers.sampler import World
+from rlzoo.samplers.trained_policy import TrainedPolicy
+from rlzoo.spaces.teams import require_sides
 from rlzoo.tools.api.experiments import PathLike, reopened, without_environment
 from rlzoo.tools.api.video import filming
 from rlzoo.training.experiment import Experiment
+from rlzoo.training.opponents import opponent_for
 from rlzoo.training.protocols import TaskSampler
 from rlzoo.training.saved_state import SavedState
 
@@ -37,6 +40,7 @@ def evaluate(
     checkpoint: str = "last",
     stochastic: bool = False,
     adaptation_steps: int | None = None,
+    opponent: PathLike | None = None,
     video: PathLike | None = None,
     trust: bool = False,
     **settings: Any,
@@ -52,13 +56,24 @@ def evaluate(
         checkpoint: "last", or "best" for the one that did best in periodic evaluation.
         stochastic: Samples actions as in training, and does not take the greedy one.
         adaptation_steps: For a meta-learner, if not as many as it took in training.
+        opponent: In a game, who plays the other sides: "random", "self" or another run's folder.
         video: An .mp4 or .gif file to draw the episodes in.
         trust: Runs whatever code the folder names, though the run is not your own.
         **settings: Other fields of `train` for this call alone, such as `log_info`.
     """
     check_episodes(episodes)
+    rival = named_opponent(opponent, stochastic, trust)
     with reopened(run_dir, checkpoint, trust, env=env, **settings) as opened:
-        return scored(*opened, episodes, seed, stochastic, adaptation_steps, video)
+        return scored(*opened, episodes, seed, stochastic, adaptation_steps, video, rival)
+
+
+def named_opponent(name: PathLike | None, stochastic: bool, trust: bool) -> Opponent | str | None:
+    """Another run is loaded under its own bindings, so this comes before the run that is scored."""
+    if name in (None, "auto", "random", "self"):
+        return name and str(name)
+    with without_environment(str(name), "last", trust) as (_, algorithm, params):
+        player = TrainedPolicy(algorithm, algorithm.spaces, params, stochastic=stochastic)
+    return Opponent(str(name), player)
 
 
 def scored(
@@ -71,12 +86,20 @@ def scored(
     stochastic: bool,
     adaptation_steps: int | None,
     video: PathLike | None,
+    opponent: Opponent | str | None,
 ) -> Evaluation:
     """`evaluate`, of a policy that is at hand."""
     check_episodes(episodes)
     seeds = [episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes)]
+    if isinstance(opponent, Opponent):
+        require_sides(world.spaces, "An opponent")
+        if (theirs := opponent.player.spaces) != world.spaces:
+            raise UsageError(f"{opponent.name} was trained for {theirs}, not for {world.spaces}.")
+        rival: Opponent | None = opponent
+    else:
+        rival = opponent_for(opponent or experiment.eval_opponent, policy, world)
     with contextlib.nullcontext() if video is None else filming(world, Path(video)) as filmed:
-        trial = Trial(seeds, experiment.eval_max_steps, stochastic, adaptation_steps, filmed)
+        trial = Trial(seeds, experiment.eval_max_steps, stochastic, adaptation_steps, filmed, rival)
         with contextlib.closing(policy.evaluator(world, params, trial)) as evaluator:
             evaluation = evaluator.run(params)
     _warn_of_cuts(evaluation, policy.sampler, experiment.eval_max_steps)

@@ -10,8 +10,8 @@ import numpy as np
 from rlzoo.core.errors import UsageError
 from rlzoo.environments.factory import checked_reset
 from rlzoo.environments.seeds import stepping
+from rlzoo.samplers.random_policy import RandomPolicy
 from rlzoo.samplers.sampler import World
-from rlzoo.tools.check.random_play import RandomPolicy
 
 _STEPS = 1_000
 _ALIKE = 0.8

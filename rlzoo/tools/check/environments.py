@@ -26,11 +26,12 @@ from rlzoo.maths import random, trees
 from rlzoo.samplers import MetaSampler, Rollouts
 from rlzoo.samplers.evaluation import run_episodes
 from rlzoo.samplers.meta.compiled import compiled_tasks
+from rlzoo.samplers.random_policy import RandomPolicy
 from rlzoo.samplers.sampler import Sampler, World
 from rlzoo.spaces import masks, structure
 from rlzoo.tools.api.experiments import configured, statements_of
 from rlzoo.tools.check.bindings import refuse_bindings_of_train
-from rlzoo.tools.check.random_play import RandomPlay, RandomPolicy
+from rlzoo.tools.check.random_play import RandomPlay
 from rlzoo.tools.check.report import Failure, Report
 from rlzoo.training.experiment import Experiment
 

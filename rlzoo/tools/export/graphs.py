@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 
 from rlzoo.core.errors import UsageError
 from rlzoo.maths import internals, tracing, trees
+from rlzoo.samplers.runners import REWARD, reward_place, rewarded
 from rlzoo.spaces import Spaces, masks, structure
 from rlzoo.tools.export.greedy import Greedy
 from rlzoo.tools.export.hidden_state import PackedCarry
@@ -62,7 +63,7 @@ def nodes(definition: Any) -> list[Any]:
 
 
 def graph_of(policy: Greedy) -> Graph:
-    """Inputs are the observation's parts, the mask and the memory. The first output is `action`."""
+    """Inputs are the observation, and any mask, reward and memory. The first output is `action`."""
     spaces, packed = policy.spaces, PackedCarry(policy)
     parts = structure(spaces.action)
     # A hybrid action is given whole, and then part by part.
@@ -70,16 +71,20 @@ def graph_of(policy: Greedy) -> Graph:
     outputs = tensor_names([["action", *path] for path in [[], *part_paths]])
     memory = {"memory": tf.TensorSpec([packed.size])} if packed.size else {}
     outputs += [f"next_{name}" for name in memory]
-    observed = _observation_inputs(spaces, [*outputs, *memory])
+    reward = {} if reward_place(policy.initial_carry) is None else {REWARD: tf.TensorSpec([])}
+    observed = _observation_inputs(spaces, [*outputs, *reward, *memory])
     leaves = tf.nest.flatten(spaces.observation_spec)
-    inputs = trees.batched({name: leaves[i] for i, name in observed.items()} | memory, None)
+    inputs = trees.batched(
+        {name: leaves[i] for i, name in observed.items()} | reward | memory, None
+    )
 
     def step(*tensors: tf.Tensor) -> list[tf.Tensor]:
         given = dict(zip(inputs, tensors, strict=True))
         observation = [given[observed[index]] for index in range(len(leaves))]
+        carry = packed.unpack(tensors[-1] if memory else None, tf.shape(tensors[0])[0])
         action, carry = policy.step(
             tf.nest.pack_sequence_as(spaces.observation_spec, observation),
-            packed.unpack(tensors[-1] if memory else None, tf.shape(tensors[0])[0]),
+            rewarded(carry, given.get(REWARD)),
         )
         return [*tf.nest.flatten(action), *([packed.pack(carry)] if memory else [])]
 

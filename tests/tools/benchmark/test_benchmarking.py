@@ -408,7 +408,7 @@ def test_workers_keep_to_their_own_case_and_their_thread_count(monkeypatch):
     _, started = shared_out(jobs, size=2, meeting=threading.Barrier(2))
     assert started == [["a/seed0", "a/seed1"], ["b/seed0", "b/seed1"]]
 
-    answers, started = shared_out([Job(a, 0), Job(b, 0, threads=2), Job(c, 0)])
+    answers, started = shared_out([Job(a, 0), Job(b, 0, threads=2, cores=2), Job(c, 0)])
     assert all(job.threads == threads for job, threads in answers.items()) and len(started) == 3
 
     monkeypatch.setattr(pool, "CASES_PER_PROCESS", 2)
@@ -422,7 +422,7 @@ def test_a_pupil_waits_for_its_teacher_and_attempts_are_limited():
     )
     assert shared_out([Job(b, 0), Job(a, 0)], size=2)[1] == [["a/seed0", "b/seed0"]]
     answers, started = shared_out([Job(a, 0)], attempts=3, lost=True)
-    assert answers == {Job(a, 0): Failure("Gone.")} and len(started) == 3
+    assert answers == {Job(a, 0): Failure("Gone.", may_pass=True)} and len(started) == 3
 
 
 def test_killed_interrupted_and_crashing_it_ends_the_same_with_no_orphans(spawn, command, done):
@@ -435,7 +435,7 @@ def test_killed_interrupted_and_crashing_it_ends_the_same_with_no_orphans(spawn,
     for run in ("out/a/seed0", "out/a/seed1"):
         wait_for_checkpoint(process, run)
     status, _, errors = command(*start)
-    assert status == 2 and "Another benchmark is running in out" in errors
+    assert status == 2 and "Another benchmark or study is running in out" in errors
     assert len(psutil.Process(process.pid).children()) == 2
     process.kill()
     # The workers hold its standard error, so this also waits for them.

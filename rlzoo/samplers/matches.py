@@ -1,0 +1,103 @@
+"""Scoring a team's policy against a fixed opponent, from each side of the game in turn."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence, Sized
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from rlzoo.environments.factory import Env
+from rlzoo.maths.trees import Tree
+from rlzoo.samplers.episodes import child_seed
+from rlzoo.samplers.evaluation import Evaluator, TeamEvaluation, Trial, play_episodes
+from rlzoo.samplers.trained_policy import TrainedPolicy
+from rlzoo.spaces.teams import Team
+
+_TRIAL_GAMES, _TRIAL_STEPS, _OPPOSED = 40, 1_000, -0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class MatchEvaluation(TeamEvaluation):
+    """A game's return is that of the policy's side, which wins if the others' is lower."""
+
+    opponent: str
+    win_rate: float
+    draw_rate: float
+    loss_rate: float
+
+    def metrics(self) -> dict[str, list[float]]:
+        rates = {name: getattr(self, name) for name in ("win_rate", "draw_rate", "loss_rate")}
+        return super().metrics() | {f"eval/{k}": [x] * len(self.returns) for k, x in rates.items()}
+
+    def summary(self, unit: str = "games") -> str:
+        return (
+            f"{super().summary(unit)}\nAgainst {self.opponent}: {self.win_rate:.1%} won, "
+            f"{self.draw_rate:.1%} drawn, {self.loss_rate:.1%} lost"
+        )
+
+
+class MatchEvaluator(Evaluator):
+    def __init__(
+        self, policy: TrainedPolicy, env: Env, trial: Trial, log_info: Sequence[str]
+    ) -> None:
+        self._policy, self._env, self._trial, self._keys = policy, env, trial, log_info
+
+    def run(self, params: Tree, interrupts: Sized = ()) -> MatchEvaluation:
+        self._policy.load(params)
+        trial, team = self._trial, self._policy.spaces
+        assert trial.opponent and isinstance(team, Team)
+        both: Any = _Seated(team, self._policy, trial.opponent.player)
+        games = play_episodes(both, self._env, trial.seeds, trial.max_steps, interrupts, self._keys)
+        own = team.sides[np.arange(len(trial.seeds)) % len(team.sides)]
+        ours, theirs = (np.mean(games.totals, axis=1, where=seats) for seats in (own, ~own))
+        margin = np.where(np.isclose(ours, theirs, rtol=1e-9, atol=0), 0, ours - theirs)
+        return MatchEvaluation(
+            *(float(ours.mean()), ours.tolist(), games.lengths, games.cut_off),
+            games.means_by_agent(team.agents, own),
+            trial.opponent.name,
+            *(float(x.mean()) for x in (margin > 0, margin == 0, margin < 0)),
+            info=games.info,
+        )
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def is_competitive(player: TrainedPolicy, env: Env) -> bool:
+    """Whether the first side tends to earn less in the games in which the others earn more."""
+    team = player.spaces
+    assert isinstance(team, Team)
+    if len(team.sides) < 2:
+        return False
+    totals = play_episodes(player, env, range(_TRIAL_GAMES), _TRIAL_STEPS).totals
+    first, others = (totals[:, seats].mean(axis=1) for seats in (team.sides[0], ~team.sides[0]))
+    return bool(first.std() and others.std() and np.corrcoef(first, others)[0, 1] < _OPPOSED)
+
+
+class _Seated:
+    """Two policies as one, of which the first moves on to the next side with each game."""
+
+    def __init__(self, team: Team, own: TrainedPolicy, other: TrainedPolicy) -> None:
+        self.spaces, self._own, self._other = team, own, other
+        self._sides = itertools.cycle(team.sides)
+
+    def reset(self, seed: int) -> None:
+        self._seats = next(self._sides)
+        self._own.reset(seed)
+        self._other.reset(child_seed(seed, 0))
+
+    def give_reward(self, reward: Any) -> None:
+        """No team's policy reads one."""
+
+    def __call__(self, observation: Tree) -> Tree:
+        is_ours = self._seats[observation["alive"] > 0]
+        if is_ours.all() or not is_ours.any():
+            return (self._own if is_ours.all() else self._other)(observation)
+
+        def chosen(seats: np.ndarray, own: Tree, other: Tree) -> Tree:
+            return tf.nest.map_structure(lambda x, y: np.where(seats, x.T, y.T).T, own, other)
+
+        seats = (self._seats[group.places] for group in self.spaces.groups)
+        return tuple(map(chosen, seats, self._own(observation), self._other(observation)))
