@@ -33,6 +33,7 @@ from rlzoo.networks import GRU, LSTM, NatureCNN, ResNet, SmallCNN
 from rlzoo.policies.loaded import AdaptedPolicy, Batch, LoadedPolicy
 from rlzoo.runs.folder import FORMAT_VERSION, SCORE_FORMAT, RunFolder
 from rlzoo.samplers.evaluation import Evaluation, TeamEvaluation
+from rlzoo.samplers.matches import MatchEvaluation
 from rlzoo.samplers.meta.evaluation import MetaEvaluation
 from rlzoo.signals import RND, Curiosity, Signal
 from rlzoo.spaces.teams import Team
@@ -64,12 +65,16 @@ RESULTS = {
         "run_dir step total_steps finished metrics history policy envs advance evaluate close",
     ),
     "tune()": (StudyOutcome, "best_gin best trials"),
-    "policy.batch": (Batch, "__call__ reset probabilities q_values value"),
+    "policy.batch": (Batch, "__call__ reset probabilities q_values value give_reward"),
     "evaluate()": (Evaluation, "mean_return returns lengths cut_off info"),
     "evaluate(team)": (TeamEvaluation, "mean_return_by_agent"),
+    "evaluate(opponent)": (MatchEvaluation, "opponent win_rate draw_rate loss_rate"),
     "evaluate(meta-learner)": (MetaEvaluation, "mean_return_by_adaptation_step"),
     "evaluate(model-learning)": (AbstractionEvaluation, "purity states_used"),
-    "load_policy()": (LoadedPolicy, "reset __call__ batch probabilities q_values value"),
+    "load_policy()": (
+        LoadedPolicy,
+        "reset __call__ batch probabilities q_values value give_reward",
+    ),
     "load_policy(masked)": (LoadedPolicy, "__call__"),
     "load_policy(team)": (LoadedPolicy, "__call__"),
     "adapt()": (AdaptedPolicy, "mean_return_by_adaptation_step"),
