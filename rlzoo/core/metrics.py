@@ -38,6 +38,10 @@ class Metric:
         return (self.key.removeprefix(INFO),) if self.key.startswith(INFO) else ()
 
     @property
+    def is_evaluations_alone(self) -> bool:
+        return self.key in _OWN_FIELDS
+
+    @property
     def in_training(self) -> str:
         """Its column for the episodes of training."""
         return self.key if self.info_keys else f"episode/{self.key}"

@@ -7,6 +7,7 @@ from typing import Any
 
 from rlzoo.core.errors import UsageError
 from rlzoo.environments.habits import as_reward
+from rlzoo.environments.open_spiel import OpenSpiel
 from rlzoo.environments.wrappers import layers
 
 
@@ -16,14 +17,16 @@ def is_aec(env: Any) -> bool:
 
 def takes_turns(env: Any) -> bool:
     """Whether it says so. Others may show it only as they are played."""
-    return any(vars(layer).get("is_turn_based") for layer in layers(env))
+    return any(isinstance(x, InTurn | OpenSpiel) and x.is_turn_based for x in layers(env))
 
 
 class InTurn:
     """A step is one move, and pays all players. The turns of those that have ended are no steps."""
 
+    is_turn_based = True
+
     def __init__(self, env: Any) -> None:
-        self.env, self.unwrapped, self.is_turn_based = env, getattr(env, "unwrapped", env), True
+        self.env, self.unwrapped = env, getattr(env, "unwrapped", env)
         self.possible_agents, self.agents = env.possible_agents, list[Any]()
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self._earned: dict[Any, float] = collections.defaultdict(float)
@@ -63,10 +66,10 @@ class InTurn:
             observations[agent], told, terminated[agent], truncated[agent], infos[agent] = (
                 env.last()
             )
+            self._require_earned(agent, as_reward(told))
             if terminated[agent] or truncated[agent]:
                 env.step(None)
             else:
-                self._require_earned(agent, as_reward(told))
                 self.agents = [agent]
         return observations, terminated, truncated, infos
 

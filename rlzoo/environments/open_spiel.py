@@ -13,6 +13,8 @@ from rlzoo.environments.wrappers import layers
 
 def load(name: str, **parameters: Any) -> "OpenSpiel":
     pyspiel = import_module("pyspiel")
+    if "render_mode" in parameters:
+        raise UsageError("OpenSpiel's games draw no pictures, so they cannot be filmed.")
     if (short := name.partition("(")[0]) not in (known := pyspiel.registered_names()):
         raise UsageError(f"OpenSpiel has no game named '{short}'.{nearest(short, known)}")
     try:
@@ -54,6 +56,10 @@ class OpenSpiel:
         if kind.dynamics.name == "MEAN_FIELD":
             raise UsageError(f"OpenSpiel's {game} is a mean-field game, which no algorithm takes.")
         self.game, self.is_turn_based = game, kind.dynamics.name == "SEQUENTIAL"
+        self.is_constant_sum = kind.utility.name in ("ZERO_SUM", "CONSTANT_SUM")
+        self._draws_by_itself = kind.chance_mode.name == "SAMPLED_STOCHASTIC"
+        if self._draws_by_itself and "rng_seed" not in kind.parameter_specification:
+            raise UsageError(f"OpenSpiel's {game} takes no seed, so no run on it would repeat.")
         self.possible_agents = [f"player_{place}" for place in range(game.num_players())]
         self.agents: list[str] = []
         self._tensor = "information_state_tensor" if use_history else "observation_tensor"
@@ -73,6 +79,9 @@ class OpenSpiel:
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         if seed is not None:
             self.np_random = np.random.default_rng(seed)
+        if self._draws_by_itself:
+            seeded = self.game.get_parameters() | {"rng_seed": int(self.np_random.integers(2**31))}
+            self.game = import_module("pyspiel").load_game(self.game.get_type().short_name, seeded)
         self.game_state = self.game.new_initial_state()
         self._paid = np.zeros(len(self.possible_agents))
         return self._next_turn()

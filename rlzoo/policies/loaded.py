@@ -216,7 +216,7 @@ class LoadedPolicy:
 
     def give_reward(self, reward: Any) -> None:
         """What the last action earned. RL² needs it after each step, and no other reads it."""
-        self._one.give_reward([reward])
+        self._one.give_reward(np.ravel(reward))
 
     def probabilities(self, observation: Any, action_mask: Any = None) -> Any:
         """The chance of each value of each discrete choice, were the policy stochastic."""

@@ -9,10 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.environments.factory import Env
+from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import child_seed
 from rlzoo.samplers.evaluation import Evaluator, TeamEvaluation, Trial, play_episodes
 from rlzoo.samplers.trained_policy import TrainedPolicy
+from rlzoo.spaces import blank, structure
 from rlzoo.spaces.teams import Team
 
 _TRIAL_GAMES, _TRIAL_STEPS, _OPPOSED = 40, 1_000, -0.5
@@ -20,7 +22,7 @@ _TRIAL_GAMES, _TRIAL_STEPS, _OPPOSED = 40, 1_000, -0.5
 
 @dataclasses.dataclass(frozen=True)
 class MatchEvaluation(TeamEvaluation):
-    """A game's return is that of the policy's side, which wins if the others' is lower."""
+    """A game's return is that of the policy's side, which wins if every other's is lower."""
 
     opponent: str
     win_rate: float
@@ -50,12 +52,14 @@ class MatchEvaluator(Evaluator):
         assert trial.opponent and isinstance(team, Team)
         both: Any = _Seated(team, self._policy, trial.opponent.player)
         games = play_episodes(both, self._env, trial.seeds, trial.max_steps, interrupts, self._keys)
-        own = team.sides[np.arange(len(trial.seeds)) % len(team.sides)]
-        ours, theirs = (np.mean(games.totals, axis=1, where=seats) for seats in (own, ~own))
+        side = np.arange(len(trial.seeds)) % len(team.sides)
+        is_own = np.eye(len(team.sides), dtype=bool)[side]
+        by_side = games.totals @ team.sides.T / team.sides.sum(axis=1)
+        ours, theirs = by_side[is_own], by_side.max(axis=1, where=~is_own, initial=-np.inf)
         margin = np.where(np.isclose(ours, theirs, rtol=1e-9, atol=0), 0, ours - theirs)
         return MatchEvaluation(
             *(float(ours.mean()), ours.tolist(), games.lengths, games.cut_off),
-            games.means_by_agent(team.agents, own),
+            games.means_by_agent(team.agents, team.sides[side]),
             trial.opponent.name,
             *(float(x.mean()) for x in (margin > 0, margin == 0, margin < 0)),
             info=games.info,
@@ -69,8 +73,6 @@ def is_competitive(player: TrainedPolicy, env: Env) -> bool:
     """Whether the first side tends to earn less in the games in which the others earn more."""
     team = player.spaces
     assert isinstance(team, Team)
-    if len(team.sides) < 2:
-        return False
     totals = play_episodes(player, env, range(_TRIAL_GAMES), _TRIAL_STEPS).totals
     first, others = (totals[:, seats].mean(axis=1) for seats in (team.sides[0], ~team.sides[0]))
     return bool(first.std() and others.std() and np.corrcoef(first, others)[0, 1] < _OPPOSED)
@@ -81,6 +83,11 @@ class _Seated:
 
     def __init__(self, team: Team, own: TrainedPolicy, other: TrainedPolicy) -> None:
         self.spaces, self._own, self._other = team, own, other
+        state = getattr(other.spaces, "state", None)
+        # No policy reads a state, but one that was trained with it has a place for it.
+        self._state = (
+            {} if state is None else {"state": tf.nest.map_structure(blank, structure(state))}
+        )
         self._sides = itertools.cycle(team.sides)
 
     def reset(self, seed: int) -> None:
@@ -93,11 +100,14 @@ class _Seated:
 
     def __call__(self, observation: Tree) -> Tree:
         is_ours = self._seats[observation["alive"] > 0]
-        if is_ours.all() or not is_ours.any():
-            return (self._own if is_ours.all() else self._other)(observation)
+        if is_ours.all():
+            return self._own(observation)
+        theirs = self._other(trees.subset(observation, ("alive", "groups")) | self._state)
+        if not is_ours.any():
+            return theirs
 
         def chosen(seats: np.ndarray, own: Tree, other: Tree) -> Tree:
             return tf.nest.map_structure(lambda x, y: np.where(seats, x.T, y.T).T, own, other)
 
         seats = (self._seats[group.places] for group in self.spaces.groups)
-        return tuple(map(chosen, seats, self._own(observation), self._other(observation)))
+        return tuple(map(chosen, seats, self._own(observation), theirs))

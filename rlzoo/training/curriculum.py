@@ -50,6 +50,10 @@ class Curriculum(Component):
         if len(self.thresholds) not in (0, 1, later):
             message = f"Curriculum.thresholds needs one score, or {later}: one for each change."
             raise SettingError(message, "thresholds")
+        if self.score.is_evaluations_alone:
+            name = self.metric
+            message = f"Only evaluation has '{name}'. For a key of `info`, write 'info/{name}'."
+            raise SettingError(message, "metric")
         if not self.thresholds and self.score != Metric():
             raise UsageError("Curriculum.metric has no effect without Curriculum.thresholds.")
 

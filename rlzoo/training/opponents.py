@@ -3,7 +3,10 @@
 import contextlib
 
 from rlzoo.algorithms.base.algorithm import Algorithm
+from rlzoo.environments.factory import env_name
 from rlzoo.environments.in_turn import takes_turns
+from rlzoo.environments.open_spiel import OpenSpiel
+from rlzoo.environments.wrappers import layers
 from rlzoo.samplers.evaluation import Opponent
 from rlzoo.samplers.matches import is_competitive
 from rlzoo.samplers.random_policy import RandomPolicy
@@ -13,14 +16,21 @@ from rlzoo.spaces.teams import require_sides
 
 def opponent_for(choice: str, algorithm: Algorithm, world: World) -> Opponent | None:
     """For a value of `train.eval_opponent`. None stands for the policy itself."""
-    is_given = choice == "random" or bool(getattr(algorithm, "opponents", None))
-    if choice == "self" or not (is_given or takes_turns(world.example)):
+    if choice == "self" or (choice == "auto" and not _is_contest(algorithm, world)):
         return None
-    player = RandomPolicy(world.spaces).player()
-    if is_given:
-        require_sides(world.spaces, "An opponent")
-    else:
-        with contextlib.closing(algorithm.sampler.scoring_env(world)) as env:
-            if not is_competitive(player, env):
-                return None
-    return Opponent("a random player", player)
+    require_sides(world.spaces, "An opponent")
+    return Opponent("a random player", RandomPolicy(world.spaces).player())
+
+
+def _is_contest(algorithm: Algorithm, world: World) -> bool:
+    """Only games are tried out. Any other team's environment may be a slow simulator."""
+    if len(world.spaces.agents) < 2:
+        return False
+    games = [layer for layer in layers(world.example) if isinstance(layer, OpenSpiel)]
+    if getattr(algorithm, "opponents", None) or any(game.is_constant_sum for game in games):
+        return True
+    is_pettingzoos = env_name(world.recipe.source).startswith("pettingzoo:")
+    if not (games or is_pettingzoos or takes_turns(world.example)):
+        return False
+    with contextlib.closing(algorithm.sampler.scoring_env(world)) as env:
+        return is_competitive(RandomPolicy(world.spaces).player(), env)

@@ -17,6 +17,8 @@ from rlzoo.algorithms.mappo import MAPPO
 from rlzoo.networks import GRU, MLP
 from rlzoo.samplers import Rollouts
 from rlzoo.spaces.teams import Team
+from rlzoo.training.experiment import Experiment
+from rlzoo.training.opponents import opponent_for
 
 ONE = rlzoo.Spaces(Box(0, 9, (1,)), Discrete(2))
 SMALL = {"policy_network": MLP((8,)), "value_network": MLP((8,)), "epochs": 2}
@@ -52,7 +54,7 @@ def test_elo_on_worked_numbers(outcomes, gain):
     state, outputs = pool.rate(state, {"outcome": tf.constant([outcomes])}, KEY)
     assert_allclose(outputs["elo"] - 1400, gain, atol=3e-4)
     assert_allclose(state["opponents"]["ratings"] - 1200, [0, -gain], atol=3e-4)
-    assert state["opponents"]["playing"] == 0, "Only one snapshot has been taken."
+    assert state["opponents"]["playing"] == 0, "No other snapshot has been taken."
 
 
 def test_a_snapshot_replaces_the_oldest_and_takes_the_rating_along():
@@ -62,9 +64,9 @@ def test_a_snapshot_replaces_the_oldest_and_takes_the_rating_along():
         state["opponents"]["rating"] = tf.constant(number)
         state, _ = pool.take_snapshot(ippo.actor, state, {"progress": tf.constant(0.0)}, KEY)
     kept = state["opponents"]
-    assert kept["ratings"].numpy().tolist() == [3, 4, 2]
+    assert kept["ratings"].numpy().tolist() == [4, 2, 3]
     for leaf in tf.nest.flatten(kept["snapshots"]["policy"]):
-        assert leaf.numpy().reshape(3, -1)[:, 0].tolist() == [3, 4, 2]
+        assert leaf.numpy().reshape(3, -1)[:, 0].tolist() == [4, 2, 3]
 
 
 def test_a_snapshot_plays_the_other_side_and_its_moves_are_no_samples():
@@ -75,6 +77,7 @@ def test_a_snapshot_plays_the_other_side_and_its_moves_are_no_samples():
     state = tensors(trainer)
     state["params"]["policy"][0]["network"][-1]["bias"][..., 1] = 99
     state["opponents"]["snapshots"]["policy"][0]["network"][-1]["bias"][..., 0] = 99
+    state["opponents"]["count"] += 1
     trainer.state.restore(state)
     for _ in range(2):
         trainer.iterate()
@@ -125,6 +128,13 @@ def test_self_play_learns_and_is_scored_against_fixed_opponents(command):
     assert status == 0 and (match["opponent"], match["win_rate"]) == ("meek", 1)
     assert match["mean_return_by_agent"] == {"a": 1, "b": 1}
 
+    pooled = MAPPO(opponents=rlzoo.OpponentPool(snapshot_every=16), sampler=Rollouts(2, 8), **SMALL)
+    rlzoo.train(algorithm=pooled, run_dir="pooled", total_steps=160, **settings)
+    rlzoo.train(
+        algorithm=pooled, run_dir="on", total_steps=16, initial_weights="pooled", **settings
+    )
+    assert float(rows("pooled")[-1]["train/elo"]) != 1_200 == float(rows("on")[-1]["train/elo"])
+
     together = {"turns": [("a", (1, 1)), ("b", (1, 1))]}
     cooperative = rlzoo.evaluate("good", 2, env_kwargs=together)
     assert cooperative.mean_return == 4 and not hasattr(cooperative, "opponent")
@@ -133,3 +143,26 @@ def test_self_play_learns_and_is_scored_against_fixed_opponents(command):
     with pytest.raises(rlzoo.UsageError, match="poker was trained for player_0"):
         rlzoo.evaluate("good", opponent="poker")
     assert rlzoo.evaluate("poker", 5) == rlzoo.evaluate("poker", 5, opponent="random")
+
+
+@pytest.mark.parametrize(
+    ("env", "is_contest"),
+    [
+        ("pettingzoo:classic/rps-v2", True),
+        ("openspiel:chinese_checkers", True),
+        ("openspiel:tiny_hanabi", False),
+        ("rlzoo.tasks:Relay-v0", False),
+    ],
+)
+def test_games_in_which_sides_compete_are_scored_against_a_random_player(env, is_contest):
+    with Experiment(IPPO(), env).world() as world:
+        assert bool(opponent_for("auto", IPPO(), world)) == is_contest
+
+
+def test_an_opponent_need_not_have_been_trained_with_the_global_state():
+    settings = {"env": "rlzoo.compiled:SpeakerListener", "total_steps": 1, "compile": False}
+    for name, has_state in {"with": True, "without": False}.items():
+        mappo = MAPPO(global_state=has_state, sampler=Rollouts(1, 2), **SMALL)
+        rlzoo.train(algorithm=mappo, run_dir=name, eval_every=0, **settings)
+    for run, other in ("with", "without"), ("without", "with"):
+        assert rlzoo.evaluate(run, 2, opponent=other).draw_rate == 1

@@ -70,6 +70,13 @@ def test_a_game_whose_two_accounts_of_a_reward_differ_is_refused():
         play(env, [0, 0])
 
 
+def test_so_is_one_that_tells_its_last_reward_in_only_one_way():
+    game = Scripted([("a", (1, -1))])
+    game._accumulate_rewards = lambda: None
+    with pytest.raises(rlzoo.UsageError, match=r"has paid a 1, and last\(\) says 0"):
+        play(make_env(lambda: game, {}, ()), [0])
+
+
 def test_poker_shows_the_information_state_and_its_seed_deals_the_cards():
     env = make_env("openspiel:leduc_poker", {}, ())
     hands = [env.reset(seed=seed)[0]["groups"][0][0].tobytes() for seed in [0, *range(60)]]
@@ -115,6 +122,8 @@ def test_what_does_not_fit_is_refused(command, arguments, words):
     assert status == 2 and all(word in errors for word in words), errors
 
 
-@pytest.mark.parametrize("name", [TICTACTOE, "openspiel:kuhn_poker"])
+@pytest.mark.parametrize(
+    "name", [TICTACTOE, "pettingzoo:classic/connect_four-v3", "openspiel:negotiation"]
+)
 def test_they_pass_the_check_of_environments(name):
     assert (report := rlzoo.check_env(name)).passed, str(report)

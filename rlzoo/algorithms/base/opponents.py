@@ -37,12 +37,13 @@ class OpponentPool(Component):
     k_factor: float = setting(1.0, "The most that one game moves an Elo rating.", above=0)
 
     def init(self, actor: Actor, state: Tree) -> Tree:
-        """What a state keeps under `opponents`. The untrained policy is the first snapshot."""
+        """What a state keeps under `opponents`. Its `count` keeps `initial_weights` from it."""
+        nothing = tf.nest.map_structure(tf.zeros_like, actor.policy_params(state, tf.constant(0.0)))
         return {
-            "snapshots": trees.tile(actor.policy_params(state, tf.constant(0.0)), self.size),
+            "snapshots": trees.tile(nothing, self.size),
             "ratings": tf.fill([self.size], _FIRST_RATING),
             "rating": tf.constant(_FIRST_RATING),
-            "taken": tf.constant(1),
+            "count": tf.constant(0),
             "playing": tf.constant(0),
         }
 
@@ -75,7 +76,7 @@ class OpponentPool(Component):
             **pool,
             "rating": pool["rating"] + gain,
             "ratings": pool["ratings"] - gain * is_playing,
-            "playing": random.integers(key, [], tf.minimum(pool["taken"], self.size)),
+            "playing": random.integers(key, [], tf.clip_by_value(pool["count"], 1, self.size)),
         }
         return {**state, "opponents": pool}, {"elo": pool["rating"]}
 
@@ -84,9 +85,9 @@ class OpponentPool(Component):
     ) -> tuple[Tree, Feed]:
         pool = state["opponents"]
         new = {"snapshots": actor.policy_params(state, feed["progress"]), "ratings": pool["rating"]}
-        is_oldest = tf.range(self.size) == pool["taken"] % self.size
+        is_oldest = tf.range(self.size) == pool["count"] % self.size
         kept = trees.select(is_oldest, trees.tile(new, self.size), trees.subset(pool, new))
-        return {**state, "opponents": {**pool, **kept, "taken": pool["taken"] + 1}}, {}
+        return {**state, "opponents": {**pool, **kept, "count": pool["count"] + 1}}, {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +105,7 @@ class _Seating:
         return {
             "own": self.actor.policy_params(state, progress),
             "other": trees.take(pool["snapshots"], pool["playing"]),
-            "latest_share": adjustable(self.latest_share),
+            "latest_share": tf.where(pool["count"] > 0, adjustable(self.latest_share), 1.0),
         }
 
     def noise_spec(self) -> Tree:

@@ -29,6 +29,8 @@ from rlzoo.training.saved_state import SavedState
 
 Losses = dict[Agent, dict[str, float]]
 
+_TAKEN = "MADDPG(), MATD3(), IPPO() or MAPPO()"
+
 
 class Learner:
     """Holds an algorithm's state. Every argument and result is a dict by agent name.
@@ -45,9 +47,7 @@ class Learner:
     def __init__(self, algorithm: Any, env: Any, seed: int = 0) -> None:
         """`env` is an environment, what `--env` takes, or a dict of `Spaces` by agent."""
         if not (isinstance(algorithm, Algorithm) and isinstance(algorithm, TrainsByHand)):
-            raise UsageError(
-                "A Learner takes a multi-agent algorithm as an object, such as MADDPG()."
-            )
+            raise UsageError(f"A Learner takes a multi-agent algorithm as an object: {_TAKEN}.")
         for name, reason in algorithm.by_hand.needs_a_run.items():
             raise UsageError(
                 f"A Learner cannot use {algorithm.gin_name()}.{name}, since {reason}. Train with "
@@ -167,7 +167,8 @@ def load_learner(run_dir: PathLike, seed: int = 0, *, trust: bool = False) -> Le
     """A multi-agent run's last state, to query or to train by hand. The run is left as it is."""
     with without_environment(run_dir, "last", trust) as (_, algorithm, _):
         if not isinstance(algorithm, TrainsByHand):
-            raise UsageError(f"{algorithm.gin_name()} trains one agent, so it has no Learner.")
+            kind = "a team's one value" if algorithm.multi_agent else "one agent"
+            raise UsageError(f"{algorithm.gin_name()} trains {kind}. A Learner takes {_TAKEN}.")
         learner = Learner(algorithm, algorithm.spaces, seed)
     slot = Slot("algorithm", learner.state)
     slot.restore(SavedState(RunFolder(run_dir), algorithm).of_algorithm())

@@ -18,7 +18,8 @@ from rlzoo.samplers.episodes import Purpose, episode_seed
 from rlzoo.samplers.evaluation import Evaluation, Opponent, Trial, check_episodes
 from rlzoo.samplers.sampler import World
 from rlzoo.samplers.trained_policy import TrainedPolicy
-from rlzoo.spaces.teams import require_sides
+from rlzoo.spaces import Spaces
+from rlzoo.spaces.teams import Team, require_sides
 from rlzoo.tools.api.experiments import PathLike, reopened, without_environment
 from rlzoo.tools.api.video import filming
 from rlzoo.training.experiment import Experiment
@@ -93,8 +94,9 @@ def scored(
     seeds = [episode_seed(Purpose.FINAL_EVALUATION, seed, i) for i in range(episodes)]
     if isinstance(opponent, Opponent):
         require_sides(world.spaces, "An opponent")
-        if (theirs := opponent.player.spaces) != world.spaces:
-            raise UsageError(f"{opponent.name} was trained for {theirs}, not for {world.spaces}.")
+        ours, theirs = (_stateless(x) for x in (world.spaces, opponent.player.spaces))
+        if ours != theirs:
+            raise UsageError(f"{opponent.name} was trained for {theirs}, not for {ours}.")
         rival: Opponent | None = opponent
     else:
         rival = opponent_for(opponent or experiment.eval_opponent, policy, world)
@@ -167,6 +169,10 @@ def load_policy(
         return _ready(
             LoadedPolicy, algorithm, experiment.compile, Weights(params, state), stochastic
         )
+
+
+def _stateless(spaces: Spaces) -> Spaces:
+    return spaces.with_state(None) if isinstance(spaces, Team) else spaces
 
 
 def _ready(

@@ -44,8 +44,8 @@ def cases_of(text):
 
 
 def test_the_bundled_suites_are_sound_and_cover_every_algorithm_and_preset():
-    named = ["classic", "features", "long", "meta", "model_based", "modern", "mujoco"]
-    named += ["multi_agent", "offline", "smoke"]
+    named = ["classic", "context", "features", "games", "long", "meta", "model_based", "modern"]
+    named += ["mujoco", "multi_agent", "offline", "smoke"]
     assert list(bundled_suites()) == named
     unchanged = set()
     for name in named:
