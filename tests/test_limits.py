@@ -35,7 +35,7 @@ PAGE = (Path(__file__).parent.parent / "docs/limits.md").read_text("utf-8")
         ("Episodes", MOST_EPISODES),
         ("abstract model", MOST_TRANSITION_ENTRIES),
         ("Adaptation", MOST_ADAPTATION_STEPS),
-        ("suite's file", tables.MAX_CHARACTERS),
+        ("a study's file", tables.MAX_CHARACTERS),
         ("Runs in a suite", suite_file.MAX_RUNS),
         ("--jobs", runner.MAX_JOBS),
     ],

@@ -10,8 +10,9 @@ from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.off_policy import UniformPolicy
 from rlzoo.algorithms.base.off_policy_agent import OffPolicyAgent
 from rlzoo.algorithms.base.per_agent import PerAgent, bootstraps, shared_setting, with_roles
+from rlzoo.buffers import Buffer, Replay
 from rlzoo.buffers.windows import Window
-from rlzoo.core.component import SettingError, setting
+from rlzoo.core.component import SettingError, setting, with_default
 from rlzoo.core.registry import register
 from rlzoo.feed import FLAG, Feed, FeedSpec
 from rlzoo.maths import returns, trees
@@ -25,6 +26,8 @@ from rlzoo.spaces import Spaces
 
 # Steps of a λ-return, unless a memory has its own sequences. At λ = 0.6 this cuts 3% off.
 _REACH = 8
+# With no norm, a lower λ and a longer replay, QMIX's values outgrew any return on spread.
+_NETWORK = MLP((64, 64), "relu", "fan_in", layer_norm=True)
 
 
 @register("vdn")
@@ -38,14 +41,15 @@ class VDN(OffPolicyAgent):
     trained = {"policy": OffPolicyAgent.tracked}  # noqa: RUF012
 
     sampler: Sampler = setting(Rollouts(num_envs=4, steps=25), "Collects experience.")
+    buffer: Buffer = with_default(OffPolicyAgent, "buffer", Replay(100_000))
     learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
     updates_per_step: float = setting(0.1, "Updates for each joint step.", above=0, at_most=10_000)
-    network: Network = setting(MLP((64, 64), "relu", "fan_in"), "Maps features to Q-values.")
+    network: Network = setting(_NETWORK, "Maps features to Q-values.")
     shared_policy: bool = shared_setting("network")
     epsilon: Annealed = setting(
         {0.0: 1.0, 0.2: 0.05}, "Each agent's chance of a uniform action.", at_least=0, at_most=1
     )
-    q_lambda: float = setting(0.4, "Decay of the return. 0 is one step.", at_least=0, at_most=1)
+    q_lambda: float = setting(0.6, "Decay of the return. 0 is one step.", at_least=0, at_most=1)
     tau: float = setting(0.01, "Polyak coefficient of the targets.", above=0, at_most=1)
     max_gradient_norm: float | None = setting(10.0, "Clips the global gradient norm.", above=0)
 

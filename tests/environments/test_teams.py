@@ -292,7 +292,7 @@ LISTENER = "--env mpe2.simple_speaker_listener_v4:parallel_env"
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (f"--algorithm ppo {LISTENER}", ["speaker_0, listener_0", "ippo, maddpg, mappo, matd3."]),
+        (f"--algorithm ppo {LISTENER}", ["speaker_0, listener_0", "mappo, matd3, qmix, vdn."]),
         ("--algorithm maml --env rlzoo.compiled:Spread", ["agent_0", "ippo, maddpg"]),
         ("--algorithm mappo --env CartPole-v1", ["several agents", "dqn, ", "ppo, "]),
         (

@@ -53,7 +53,10 @@ def test_training_and_evaluation_are_those_of_one_process():
             metrics = [trainer.iterate().metrics for _ in range(2)][-1]
             where = [set(metrics.pop(f"info/{key}")) for key in ("pid", "tensorflow")]
             held = tensors(trainer), tensors(trainer, "buffer0")
-            return where, (metrics, *held, vars(evaluated(trainer, 4)))
+            evaluation = evaluated(trainer, 4)
+            assert (evaluation.info.pop("pid") == os.getpid()) == (not workers)
+            assert evaluation.info.pop("tensorflow") == (not workers)
+            return where, (metrics, *held, vars(evaluation))
 
     (_, alone), ((processes, tensorflow), shared) = outcome(0), outcome(2)
     np.testing.assert_equal(shared, alone)
