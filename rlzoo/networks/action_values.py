@@ -52,7 +52,6 @@ class ActionValues(Head):
         return {name: self.noisy.added_to(weights[name]) for name in self._weight_noise}
 
     def perturbed(self, weights: Tree, key: tf.Tensor) -> Tree:
-        """The weights under one draw of their noise, if they have any."""
         return _drawn(weights, random.draw_tree(self._weight_noise, key)) if self.noisy else weights
 
     def __call__(self, weights: Tree, features: tf.Tensor, allowed: Mask = None) -> Any:

@@ -52,6 +52,10 @@ class Head(abc.ABC):
     def init(self, key: tf.Tensor, inputs: int) -> Tree:
         return {"network": self.network.init(key, inputs, self.columns.size)}
 
+    def perturbed(self, weights: Tree, key: tf.Tensor) -> Tree:
+        """The weights under one draw of their noise, if they have any."""
+        return weights
+
     @abc.abstractmethod
     def __call__(self, weights: Tree, features: tf.Tensor, allowed: Mask = None) -> Any:
         """The distribution of actions. `allowed` is an action mask."""

@@ -53,7 +53,10 @@ class Cloning(FromDemonstrations):
         batches = actor.torso.minibatches(steps, key, self.batch_size, self.epochs)
 
         def step(carry: Tree, index: tf.Tensor) -> tuple[Tree, Feed]:
-            loss = functools.partial(cloning_loss, actor, batches[index])
+            def loss(weights: Tree) -> tuple[tf.Tensor, Feed]:
+                drawn = actor.head.perturbed(weights["policy"], random.of_step(key, -1 - index))
+                return cloning_loss(actor, batches[index], {**weights, "policy": drawn})
+
             *carry, outputs = self.optimizer.minimize(
                 loss, carry[0], carry[1], rate, random.of_step(key, index)
             )
