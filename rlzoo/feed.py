@@ -16,6 +16,8 @@ FeedSpec = dict[str, Any]
 
 FLOAT = tf.TensorSpec([], tf.float32)
 FLAG = tf.TensorSpec([], tf.bool)
+# A policy that reads rewards has this key in its carry. Whoever plays it writes each step's there.
+REWARD = "previous_reward"
 
 
 def transition_spec(spaces: Spaces) -> FeedSpec:

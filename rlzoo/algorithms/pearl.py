@@ -23,7 +23,7 @@ from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, ActionFeatures, Network
 from rlzoo.networks.beliefs import Belief
 from rlzoo.samplers import MetaSampler
-from rlzoo.schedule import Collect, Phase, Steps, Update
+from rlzoo.schedule import Collect, Phase, Stage, Steps, Update
 from rlzoo.spaces import Spaces
 
 _NETWORK = MLP((128, 128), "relu", "fan_in")
@@ -133,7 +133,10 @@ class PEARL(ContextLearner):
 
     def schedule(self) -> list[Phase]:
         latest = OnPolicy()
-        stages = [Collect(self.sampler, [self.buffer, latest]), Update(latest, method="observe")]
+        stages: list[Stage] = [
+            Collect(self.sampler, [self.buffer, latest]),
+            Update(latest, method="observe"),
+        ]
         learning = Update(self.buffer, self.batch_tasks, per_step=self.updates_per_step)
         return [Phase(stages, until=Steps(self.warmup_steps)), Phase([*stages, learning])]
 

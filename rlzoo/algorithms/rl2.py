@@ -10,7 +10,7 @@ from rlzoo.buffers import OnPolicy
 from rlzoo.core.component import SettingError, setting, with_default
 from rlzoo.core.errors import UsageError
 from rlzoo.core.registry import register
-from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec
+from rlzoo.feed import FLOAT, REWARD, Feed, FeedSpec, batch_spec
 from rlzoo.maths import estimators, loops, modes, random, returns, statistics, trees
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
@@ -18,7 +18,6 @@ from rlzoo.networks import GRU, MLP, Actor, Memory, Network, StochasticPolicy, T
 from rlzoo.networks.actions import ActionFeatures
 from rlzoo.networks.torso import PreviousAction
 from rlzoo.samplers import MetaSampler
-from rlzoo.samplers.runners import REWARD
 
 _ONE_BY_ONE = "RL2 remembers one episode after another, so a round must have one episode"
 

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Discrete, Space
 
 from rlzoo.core.errors import UsageError
 from rlzoo.environments.habits import DiscreteAction
+from rlzoo.feed import REWARD
 from rlzoo.maths import random, tracing, trees
 from rlzoo.maths.compilation import Compiled, flattened
 from rlzoo.maths.trees import Tree
@@ -20,9 +21,6 @@ from rlzoo.spaces import Spaces, structure
 
 # In the convolutions of one call. A count decides, since a timing could change a run's bits.
 _MOST_MULTIPLICATIONS = 7_000_000
-
-# A policy that reads rewards has this key in its carry. Whoever plays it writes each step's there.
-REWARD = "previous_reward"
 
 _log = logging.getLogger(__name__)
 

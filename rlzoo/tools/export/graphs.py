@@ -10,8 +10,9 @@ import tensorflow as tf
 from gymnasium.spaces import Box
 
 from rlzoo.core.errors import UsageError
+from rlzoo.feed import REWARD
 from rlzoo.maths import internals, tracing, trees
-from rlzoo.samplers.runners import REWARD, reward_place, rewarded
+from rlzoo.samplers.runners import reward_place, rewarded
 from rlzoo.spaces import Spaces, masks, structure
 from rlzoo.tools.export.greedy import Greedy
 from rlzoo.tools.export.hidden_state import PackedCarry
