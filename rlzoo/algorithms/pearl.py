@@ -52,7 +52,7 @@ class PEARL(ContextLearner):
     use_next_observation: bool = setting(
         False, "Infer from it too, where tasks differ in dynamics."
     )
-    kl_coefficient: float = setting(1e-2, "Weight of a belief's KL from the prior.", at_least=0)
+    kl_coefficient: float = setting(1e-4, "Weight of a belief's KL from the prior.", at_least=0)
     learning_rate: Annealed = setting(1e-3, "The learning rate.", at_least=0)
     batch_tasks: int = setting(32, "Trials in one update.", at_least=1, at_most=4_096)
     batch_size: int = setting(256, "Transitions in it, over all those.", at_least=1, at_most=2**20)
@@ -60,12 +60,13 @@ class PEARL(ContextLearner):
     updates_per_step: float = setting(0.1, "Updates for each step.", above=0, at_most=10_000)
     warmup_steps: int = setting(2_000, "Steps of the untrained policy before learning.", at_least=0)
     tau: float = setting(0.005, "Polyak coefficient of the targets.", above=0, at_most=1)
+    temperature: float = with_default(SAC, "temperature", 0.1)
     target_entropy: float | None = with_default(SAC, "target_entropy", None)
 
     @functools.cached_property
     def sac(self) -> SAC:
         """Has the heads and the losses, for observations that are features and then a latent."""
-        given = ("policy_network", "critic_network", "target_entropy")
+        given = ("policy_network", "critic_network", "temperature", "target_entropy")
         sac = SAC(image_encoder=None, **{name: getattr(self, name) for name in given})
         seen = Box(-np.inf, np.inf, (self.features.size + self.latent_size,))
         return sac.with_spaces(Spaces(seen, self.spaces.action))

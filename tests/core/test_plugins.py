@@ -145,6 +145,9 @@ def test_so_does_a_network_with_statistics_under_another_optimiser():
                 ("td3-bc", []),
                 ("pqn", []),
                 ("rainbow", []),
+                ("qmix", []),
+                ("rl2", []),
+                ("pearl", []),
             ]
         ),
     ],

@@ -84,19 +84,26 @@ class _Checks:
                 report.run(f"{prefix}learning", self._learns)
                 report.run(f"{prefix}every weight moves", self._moves)
 
+    def _made(self) -> Trainer:
+        return self._open.enter_context(contextlib.closing(self._experiment.make_trainer()))
+
     def _start(self, snapshot: Tree | None = None) -> Trainer:
-        trainer = self._open.enter_context(contextlib.closing(self._experiment.make_trainer()))
+        trainer = self._made()
         trainer.start(snapshot)
         return trainer
 
     def _interface(self) -> str:
-        self._trainer = trainer = self._start()
-        self._initial = _tensors(trainer)
+        self._trainer = trainer = self._made()
+        # Before the start, at which a dataset moves some of it.
+        self._initial = tf.nest.map_structure(_copy, self._weights())
+        trainer.start(None)
         _update(trainer, 2)
         self._halfway = tf.nest.map_structure(_copy, trainer.snapshot())
         _update(trainer, 2)
         self._final = _tensors(trainer)
-        return f"compiles and runs; acting runs on {'; '.join(trainer.backends)}"
+        return "compiles and runs" + "".join(
+            f"; acting runs on {name}" for name in trainer.backends
+        )
 
     def _repeats(self) -> str:
         again = self._start()
@@ -131,7 +138,7 @@ class _Checks:
         still = weights = [
             path
             for path, leaf in self._initial.items()
-            if path.startswith("algorithm") and leaf.dtype.kind == "f" and not is_frozen(path)
+            if leaf.dtype.kind == "f" and not is_frozen(path)
         ]
         # The task may be learnt before a rare update, such as a target's copy, has been due.
         while still := self._unmoved(still):
@@ -143,8 +150,11 @@ class _Checks:
         return f"all {len(weights)} float tensors of the state changed"
 
     def _unmoved(self, paths: list[str]) -> list[str]:
-        now = trees.with_paths(self._trainer.state.arrays(), self._trainer.state.name)
+        now = self._weights()
         return [path for path in paths if np.array_equal(now[path], self._initial[path])]
+
+    def _weights(self) -> dict[str, np.ndarray]:
+        return trees.with_paths(self._trainer.state.arrays(), self._trainer.state.name)
 
 
 def _update(trainer: Trainer, times: int) -> None:
