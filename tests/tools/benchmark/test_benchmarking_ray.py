@@ -54,6 +54,7 @@ def address(loopback):
     paths = filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "TMPDIR": os.path.abspath("scratch")}
     env["XDG_DATA_HOME"] = os.path.abspath("home/data")
+    env["RAY_worker_niceness"] = "0"  # Or the other tests' processes would starve its workers.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     # The paths of Ray's sockets have to be short.
     with (
