@@ -7,8 +7,8 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from rlzoo.algorithms.base.by_hand import needs_a_run
-from rlzoo.algorithms.base.off_policy import UniformPolicy, bootstrapped
-from rlzoo.algorithms.base.off_policy_agent import OffPolicyAgent
+from rlzoo.algorithms.base.off_policy import bootstrapped
+from rlzoo.algorithms.base.off_policy_team import OffPolicyTeam
 from rlzoo.algorithms.base.per_agent import (
     PerAgent,
     bootstraps,
@@ -20,28 +20,25 @@ from rlzoo.algorithms.base.per_agent import (
 from rlzoo.core.component import setting
 from rlzoo.core.errors import UsageError
 from rlzoo.core.registry import register
-from rlzoo.feed import Feed, FeedSpec
+from rlzoo.feed import Feed
 from rlzoo.maths import random, statistics, trees
 from rlzoo.maths.annealing import Annealed
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import MLP, DeterministicPolicy, Network, Torso
-from rlzoo.networks.heads import Uniform
+from rlzoo.networks import MLP, DeterministicPolicy, Network
 from rlzoo.networks.team_heads import TeamCritics
 from rlzoo.networks.team_torso import TeamActions
 from rlzoo.samplers import Rollouts, Sampler
-from rlzoo.signals.team_mix import TeamMix
-from rlzoo.spaces import ALL_SPACES, Spaces
+from rlzoo.spaces import ALL_SPACES
 
 _NETWORK = MLP((64, 64), "relu", "glorot")
 
 
 @register("maddpg")
 @dataclasses.dataclass(frozen=True)
-class MADDPG(OffPolicyAgent):
+class MADDPG(OffPolicyTeam):
     """Multi-Agent DDPG: each actor sees its own observation, and its critic sees everything."""
 
     action_spaces = ALL_SPACES
-    multi_agent = True
 
     gamma: float = setting(0.95, "Discount factor.", at_least=0, at_most=1)
     sampler: Sampler = setting(Rollouts(num_envs=4, steps=25), "Collects experience.")
@@ -83,10 +80,6 @@ class MADDPG(OffPolicyAgent):
         return self.per_agent.features(normalize, self.image_encoder)
 
     @property
-    def torso(self) -> Torso:
-        return self.per_agent.torso(self.features, self.previous_action, self.memory)
-
-    @property
     def policy(self) -> Any:
         return self.per_agent.policy(lambda space: DeterministicPolicy(self.policy_network, space))
 
@@ -106,24 +99,9 @@ class MADDPG(OffPolicyAgent):
         """The noise on a Box's target actions."""
         return None
 
-    @property
-    def mix(self) -> TeamMix:
-        return TeamMix.of(self.signals, self.spaces, self.gamma)
-
-    @property
-    def warmup_policy(self) -> UniformPolicy:
-        return dataclasses.replace(super().warmup_policy, head=self.per_agent.policy(Uniform))
-
-    def with_spaces(self, spaces: Spaces) -> Any:
-        return PerAgent.checked(super().with_spaces(spaces))
-
     def init(self, key: tf.Tensor) -> Tree:
         moments = statistics.init_moments(self.spaces.agent_shape)
         return {**super().init(key), "rewards": moments if self.normalizes("reward") else ()}
-
-    def feed_spec(self) -> FeedSpec:
-        spec = super().feed_spec()
-        return {**spec, "truncated": spec["terminated"]}
 
     def observe(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         state, _ = super().observe(state, feed, key)

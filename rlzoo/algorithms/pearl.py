@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -11,23 +12,24 @@ from gymnasium.spaces import Box
 from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.context_learner import ContextLearner, by_task, lengths, steps_at
 from rlzoo.algorithms.base.off_policy import require_bounded
+from rlzoo.algorithms.base.off_policy_agent import descended
 from rlzoo.algorithms.sac import SAC
 from rlzoo.buffers import OnPolicy, TrialReplay
 from rlzoo.core.component import setting, with_default
 from rlzoo.core.registry import register
 from rlzoo.feed import FLAG, Feed, FeedSpec, batch_spec
 from rlzoo.maths import gradients, random, trees
-from rlzoo.maths.annealing import Annealed, adjustable, anneal
+from rlzoo.maths.annealing import Annealed, adjustable
 from rlzoo.maths.random import Noise
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, ActionFeatures, Network
+from rlzoo.networks.actor import perceived
 from rlzoo.networks.beliefs import Belief
 from rlzoo.samplers import MetaSampler
 from rlzoo.schedule import Collect, Phase, Stage, Steps, Update
 from rlzoo.spaces import Spaces
 
 _NETWORK = MLP((128, 128), "relu", "fan_in")
-_TRAINED = {"value": ("encoders", "context", "value"), "policy": ("policy", "log_temperature")}
 
 
 @register("pearl")
@@ -37,6 +39,10 @@ class PEARL(ContextLearner):
 
     search_space = search_spaces.OFF_POLICY
     reads_outcomes = True
+    trained: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "value": ("encoders", "context", "value"),
+        "policy": ("policy", "log_temperature"),
+    }
 
     sampler: MetaSampler = with_default(
         ContextLearner, "sampler", MetaSampler(tasks=8, episodes=1, envs_per_task=1)
@@ -84,7 +90,7 @@ class PEARL(ContextLearner):
             "encoders": self.features.init_encoders(encoder_key),
             "context": self.context_network.init(context_key, step, 2 * self.latent_size),
         }
-        parts = {name: trees.subset(params, paths) for name, paths in _TRAINED.items()}
+        parts = {name: trees.subset(params, paths) for name, paths in self.trained.items()}
         return {
             "params": params,
             "target": trees.subset(params, ("encoders", "value")),
@@ -122,7 +128,9 @@ class PEARL(ContextLearner):
         paths = trees.subset(feed, self.step_spec())
         steps = steps_at(paths, tf.range(paths["valid"][0].shape.num_elements())[None])
         weights = {"encoders": params["encoders"], "context": params["inference"]}
-        new = self.belief(weights, self._perceived(steps, params["normalizer"]))
+        new = self.belief(
+            weights, perceived(steps, self.features, params["normalizer"], self.allowed)
+        )
         return {**params, "context": Belief(**params["context"]).times(new)._asdict()}
 
     def step_spec(self) -> FeedSpec:
@@ -162,9 +170,10 @@ class PEARL(ContextLearner):
         later = sac.next_values(state["target"]["value"], x, action) + sac.alpha(online) * entropy
         targets = batch["reward"] + tf.where(batch["terminated"], 0.0, self.gamma * later)
 
-        state, outputs = self._descend(state, "value", critic_loss, feed["progress"], key)
+        state, outputs = descended(self, state, "value", critic_loss, feed["progress"], key)
         now = seen(state["params"], "")
-        state, more = self._descend(
+        state, more = descended(
+            self,
             state,
             "policy",
             lambda params: sac.actor_loss(params, now, noise),
@@ -185,7 +194,7 @@ class PEARL(ContextLearner):
             paths = by_task(trials)
             totals = tf.reduce_sum(lengths(paths), axis=1, keepdims=True)
             places = random.integers(random.fold_in(key, index), [tasks, count], totals)
-            return self._perceived(steps_at(paths, places), normalizer)
+            return perceived(steps_at(paths, places), self.features, normalizer, self.allowed)
 
         trials = trees.subset(feed, self.step_spec())
         rows = trees.merge_axes(drawn(trials, max(self.batch_size // tasks, 1), 0))
@@ -224,26 +233,3 @@ class PEARL(ContextLearner):
 
     def _embedded(self, params: Tree, features: Tree, latent: tf.Tensor) -> tf.Tensor:
         return tf.concat([self.features.embed(params["encoders"], features), latent], axis=-1)
-
-    def _perceived(self, steps: Feed, normalizer: Tree) -> Feed:
-        seen = dict(steps)
-        for prefix in ("", "next_"):
-            observation = seen.pop(f"{prefix}observation")
-            seen[f"{prefix}features"] = self.features(observation, normalizer)
-            if (allowed := self.allowed(observation)) is not None:
-                seen[f"{prefix}allowed"] = allowed
-        return seen
-
-    def _descend(
-        self, state: Tree, name: str, loss: Any, progress: tf.Tensor, key: tf.Tensor
-    ) -> tuple[Tree, Feed]:
-        params = state["params"]
-        moved, moments, outputs = self.optimizer.minimize(
-            lambda own: loss(params | own),
-            trees.subset(params, _TRAINED[name]),
-            state["optimizer"][name],
-            anneal(self.learning_rate, progress),
-            random.of_step(key, list(_TRAINED).index(name)),
-        )
-        optimizer = {**state["optimizer"], name: moments}
-        return {**state, "params": params | moved, "optimizer": optimizer}, outputs

@@ -7,8 +7,7 @@ import tensorflow as tf
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete, Space
 
 from rlzoo.algorithms.base import search_spaces
-from rlzoo.algorithms.base.off_policy import UniformPolicy
-from rlzoo.algorithms.base.off_policy_agent import OffPolicyAgent
+from rlzoo.algorithms.base.off_policy_team import OffPolicyTeam
 from rlzoo.algorithms.base.per_agent import PerAgent, bootstraps, shared_setting, with_roles
 from rlzoo.buffers import Buffer, Replay
 from rlzoo.buffers.windows import Window
@@ -18,11 +17,8 @@ from rlzoo.feed import FLAG, Feed, FeedSpec
 from rlzoo.maths import returns, trees
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
-from rlzoo.networks import MLP, ActionValues, Network, Torso
-from rlzoo.networks.heads import Uniform
+from rlzoo.networks import MLP, ActionValues, Network
 from rlzoo.samplers import Rollouts, Sampler
-from rlzoo.signals.team_mix import TeamMix
-from rlzoo.spaces import Spaces
 
 # Steps of a λ-return, unless a memory has its own sequences. At λ = 0.6 this cuts 3% off.
 _REACH = 8
@@ -32,16 +28,15 @@ _NETWORK = MLP((64, 64), "relu", "fan_in", layer_norm=True)
 
 @register("vdn")
 @dataclasses.dataclass(frozen=True)
-class VDN(OffPolicyAgent):
+class VDN(OffPolicyTeam):
     """Value decomposition: a team learns one Q-value, which is the sum of its agents' own."""
 
     action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = (Discrete, MultiDiscrete, MultiBinary)
-    multi_agent = True
     search_space = search_spaces.TEAM_VALUES
-    trained = {"policy": OffPolicyAgent.tracked}  # noqa: RUF012
+    trained = {"policy": OffPolicyTeam.tracked}  # noqa: RUF012
 
     sampler: Sampler = setting(Rollouts(num_envs=4, steps=25), "Collects experience.")
-    buffer: Buffer = with_default(OffPolicyAgent, "buffer", Replay(100_000))
+    buffer: Buffer = with_default(OffPolicyTeam, "buffer", Replay(100_000))
     learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
     updates_per_step: float = setting(0.1, "Updates for each joint step.", above=0, at_most=10_000)
     network: Network = setting(_NETWORK, "Maps features to Q-values.")
@@ -71,10 +66,6 @@ class VDN(OffPolicyAgent):
         return self.per_agent.features(self.normalize_observations, self.image_encoder)
 
     @property
-    def torso(self) -> Torso:
-        return self.per_agent.torso(self.features, self.previous_action, self.memory)
-
-    @property
     def policy(self) -> Any:
         return self.per_agent.policy(lambda space: ActionValues(self.network, space))
 
@@ -83,25 +74,13 @@ class VDN(OffPolicyAgent):
         return self.epsilon
 
     @property
-    def mix(self) -> TeamMix:
-        return TeamMix.of(self.signals, self.spaces, self.gamma)
-
-    @property
-    def warmup_policy(self) -> UniformPolicy:
-        return dataclasses.replace(super().warmup_policy, head=self.per_agent.policy(Uniform))
-
-    @property
     def window(self) -> Window:
         window = super().window
         is_short = self.q_lambda and not self.memory
         return dataclasses.replace(window, length=_REACH) if is_short else window
 
-    def with_spaces(self, spaces: Spaces) -> Any:
-        return PerAgent.checked(super().with_spaces(spaces))
-
     def feed_spec(self) -> FeedSpec:
-        spec = super().feed_spec()
-        return {**spec, "truncated": spec["terminated"], "first": trees.batched(FLAG, None)}
+        return {**super().feed_spec(), "first": trees.batched(FLAG, None)}
 
     def optimize_policy(self, state: Tree, feed: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         batch = {**self.actor.perceive(state, with_roles(feed)), "stays": bootstraps(feed)}

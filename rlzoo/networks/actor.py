@@ -10,6 +10,7 @@ from rlzoo.feed import Feed
 from rlzoo.maths import trees
 from rlzoo.maths.annealing import Annealed, anneal
 from rlzoo.maths.trees import Tree
+from rlzoo.networks.features import Features
 from rlzoo.networks.torso import Torso
 
 
@@ -74,16 +75,24 @@ class Actor:
         return self.torso.step(state["params"], features, carry, [head])[0][head]
 
     def perceive(self, state: Tree, steps: Feed) -> Feed:
-        """Steps with `features` and any mask, `allowed`, in place of their observations.
+        """`perceived`, by today's moments."""
+        features = self.torso.features
+        return perceived(steps, features, features.normalizer(state["observations"]), self.allowed)
 
-        The next observations give `next_features` and `next_allowed`. All use today's moments.
-        """
-        normalizer, seen = self.torso.features.normalizer(state["observations"]), dict(steps)
-        for prefix in ("", "next_"):
-            if (observation := seen.pop(f"{prefix}observation", None)) is not None:
-                seen[f"{prefix}features"] = self.torso.features(observation, normalizer)
-                if (allowed := self.allowed(observation)) is not None:
-                    seen[f"{prefix}allowed"] = allowed
-        if "window" in steps:
-            seen["window"] = self.perceive(state, steps["window"])
-        return seen
+
+def perceived(
+    steps: Feed, features: Features, normalizer: Tree, allowed: Callable[[Tree], Tree]
+) -> Feed:
+    """Steps with `features` and any mask, `allowed`, in place of their observations.
+
+    The next observations give `next_features` and `next_allowed`.
+    """
+    seen = dict(steps)
+    for prefix in ("", "next_"):
+        if (observation := seen.pop(f"{prefix}observation", None)) is not None:
+            seen[f"{prefix}features"] = features(observation, normalizer)
+            if (mask := allowed(observation)) is not None:
+                seen[f"{prefix}allowed"] = mask
+    if "window" in steps:
+        seen["window"] = perceived(steps["window"], features, normalizer, allowed)
+    return seen

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence, Sized
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from rlzoo.environments.factory import Env
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.episodes import child_seed
-from rlzoo.samplers.evaluation import Evaluator, TeamEvaluation, Trial, play_episodes
+from rlzoo.samplers.evaluation import EpisodeEvaluator, TeamEvaluation, play_episodes
 from rlzoo.samplers.trained_policy import TrainedPolicy
 from rlzoo.spaces import blank, structure
 from rlzoo.spaces.teams import Team
@@ -40,12 +40,7 @@ class MatchEvaluation(TeamEvaluation):
         )
 
 
-class MatchEvaluator(Evaluator):
-    def __init__(
-        self, policy: TrainedPolicy, env: Env, trial: Trial, log_info: Sequence[str]
-    ) -> None:
-        self._policy, self._env, self._trial, self._keys = policy, env, trial, log_info
-
+class MatchEvaluator(EpisodeEvaluator):
     def run(self, params: Tree, interrupts: Sized = ()) -> MatchEvaluation:
         self._policy.load(params)
         trial, team = self._trial, self._policy.spaces
@@ -64,9 +59,6 @@ class MatchEvaluator(Evaluator):
             *(float(x.mean()) for x in (margin > 0, margin == 0, margin < 0)),
             info=games.info,
         )
-
-    def close(self) -> None:
-        self._env.close()
 
 
 def is_competitive(player: TrainedPolicy, env: Env) -> bool:

@@ -209,17 +209,7 @@ class OffPolicyAgent(OffPolicy):
         self, state: Tree, name: str, loss: Loss, batch: Feed, key: tf.Tensor, **clipping: Any
     ) -> tuple[Tree, Feed]:
         """One step of the weights that are `trained` under a name. `loss` takes all of `params`."""
-        params, paths = state["params"], self.trained[name]
-        moved, moments, outputs = self.optimizer.minimize(
-            lambda own: loss(trees.merged(params, own)),
-            trees.subset(params, paths),
-            state["optimizer"][name],
-            anneal(self.learning_rate, batch["progress"]),
-            random.of_step(key, list(self.trained).index(name)),
-            **clipping,
-        )
-        optimizer = {**state["optimizer"], name: moments}
-        return {**state, "params": trees.merged(params, moved), "optimizer": optimizer}, outputs
+        return descended(self, state, name, loss, batch["progress"], key, **clipping)
 
     def action_values(self, state: Tree, observation: Tree, carry: Tree, action: Tree) -> tf.Tensor:
         params, allowed = state["params"], self.allowed(observation)
@@ -250,3 +240,26 @@ class OffPolicyAgent(OffPolicy):
         online = trees.subset(state["params"], self.tracked)
         target = online if tau == 1 else gradients.polyak(state["target"], online, tau)
         return {**state, "target": target}
+
+
+def descended(
+    algorithm: Any,
+    state: Tree,
+    name: str,
+    loss: Loss,
+    progress: tf.Tensor,
+    key: tf.Tensor,
+    **clipping: Any,
+) -> tuple[Tree, Feed]:
+    """`descend`, for any algorithm with `trained`, an `optimizer` and a `learning_rate`."""
+    params = state["params"]
+    moved, moments, outputs = algorithm.optimizer.minimize(
+        lambda own: loss(trees.merged(params, own)),
+        trees.subset(params, algorithm.trained[name]),
+        state["optimizer"][name],
+        anneal(algorithm.learning_rate, progress),
+        random.of_step(key, list(algorithm.trained).index(name)),
+        **clipping,
+    )
+    optimizer = {**state["optimizer"], name: moments}
+    return {**state, "params": trees.merged(params, moved), "optimizer": optimizer}, outputs
