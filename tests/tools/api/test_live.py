@@ -52,20 +52,20 @@ def test_pauses_looks_and_other_runs_between_change_no_bit():
 
 
 @gin.configurable
-def tip(size=0.0):
+def live_reward(size=0.0):
     return size
 
 
 class Bonused(Counter):
     def step(self, action):
         observation, _, *rest = super().step(action)
-        return observation, tip(), *rest
+        return observation, live_reward(), *rest
 
 
 def test_a_run_keeps_its_gin_bindings_to_itself_while_it_waits():
     settings = {**QUICK, "env": Bonused, "total_steps": 8, "eval_every": 0}
-    runs = [rlzoo.start(gin_param=f"tip.size = {size}", **settings) for size in (1, 2)]
-    assert tip() == 0
+    runs = [rlzoo.start(gin_param=f"live_reward.size = {size}", **settings) for size in (1, 2)]
+    assert live_reward() == 0
     for run in runs * 2:
         run.advance(4)
     assert [[row["episode/return"] for row in run.history] for run in runs] == [[2, 2], [4, 4]]
