@@ -29,6 +29,9 @@ class ImageEncoder(Component, abc.ABC):
     standardize: bool = setting(
         True, "Whether normalize_observations reaches an input that is data and not a picture."
     )
+    standardize_pixels: bool = setting(
+        False, "Whether it reaches a picture, each pixel by its own running mean and deviation."
+    )
 
     @abc.abstractmethod
     def width(self, shape: Shape) -> int:

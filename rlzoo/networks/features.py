@@ -33,7 +33,7 @@ class Features:
     caller's to keep: see `init`, `update` and `normalizer`.
 
     With an `encoder`, a call leaves images as they are, and `embed` makes the vector of its result.
-    Only `normalize_images` standardises pictures, pixel by pixel.
+    Pictures are standardised, pixel by pixel, with `normalize_images` or if their encoder says so.
     """
 
     space: Space[Any]
@@ -148,8 +148,9 @@ class Features:
 
     def _is_normalized(self, index: int) -> bool:
         if image := self._images.get(index):
-            is_data = image.encoder.standardize and not image.is_picture
-            return self.normalize_images or (is_data and bool(self.normalize))
+            encoder = image.encoder
+            is_meant = encoder.standardize_pixels if image.is_picture else encoder.standardize
+            return self.normalize_images or (is_meant and bool(self.normalize))
         return bool(self.normalize) and isinstance(self._parts[index], Box)
 
 

@@ -132,6 +132,16 @@ def test_every_layout_reaches_the_encoder_channels_last_from_0_to_1(space, shape
     assert_allclose(seen[0], expected.transpose(to_channels_last).ravel(), atol=1e-6)
 
 
+@pytest.mark.parametrize(("is_on", "expected"), [(False, [0.2, 0.6]), (True, [0, 3**0.5])])
+def test_standardised_pixels_lose_their_background(is_on, expected):
+    features = Features(image(20, 20), True, Identity(standardize_pixels=is_on))
+    frames = np.full((4, 20, 20), 51, np.uint8)
+    frames[0, 0, 1] = 153
+    normalizer = features.normalizer(features.update(features.init(), tf.constant(frames)))
+    seen = features.embed([()], features(tf.constant(frames), normalizer))
+    assert_allclose(seen[0, :2], expected, atol=1e-3)
+
+
 def test_a_keras_models_first_weights_follow_from_the_key_alone():
     encoder, callers_state = KerasEncoder(Listed), global_random.getstate()
     first, again, other = (
