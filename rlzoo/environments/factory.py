@@ -14,6 +14,7 @@ from rlzoo.environments.seeds import SeededEnv
 from rlzoo.environments.team_reports import reporting
 from rlzoo.maths.random import make_key
 from rlzoo.spaces import Spaces
+from rlzoo.spaces.teams import Padding
 from rlzoo.spaces.words import with_words
 
 
@@ -25,9 +26,9 @@ def make_env(
     return joined(Recipe(source, kwargs, wrappers).make())
 
 
-def joined(env: Any) -> Any:
+def joined(env: Any, pad: Padding = False) -> Any:
     """Several agents become one last, so that wrappers get the interface they were written for."""
-    return JointEnv(env) if is_pettingzoo(env) else env
+    return JointEnv(env, pad) if is_pettingzoo(env) else env
 
 
 def spaces_of(env: Env | CompiledEnv) -> Spaces:

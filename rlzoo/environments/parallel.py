@@ -15,15 +15,15 @@ from rlzoo.environments.observations import ObservationReader
 from rlzoo.environments.roster import Roster, place_of
 from rlzoo.environments.wrappers import RAW_REWARD, layers
 from rlzoo.maths.trees import Tree
-from rlzoo.spaces import Agent, blank, structure
-from rlzoo.spaces.teams import Group, Team, team_of
+from rlzoo.spaces import Agent, blank, padding, structure
+from rlzoo.spaces.teams import Group, Padding, Team, team_of
 
 
 class JointEnv(gymnasium.Env[Any, Any]):
     """Only agents whose turn it is get an action, and every agent can be paid in every step."""
 
-    def __init__(self, env: Any) -> None:
-        self.env, self.team = env, team_of(env, convert_space)
+    def __init__(self, env: Any, pad: Padding = False) -> None:
+        self.env, self.team = env, team_of(env, convert_space, pad)
         self.observation_space, self.action_space = self.team.observation, self.team.action
         self._translator = Translator(self.team)
         self._places = {agent: place for place, agent in enumerate(self.team.agents)}
@@ -122,6 +122,7 @@ class Translator:
 
     def __init__(self, team: Team, *, watch_rounding: bool = True) -> None:
         self._team, self._groups = team, [_Rows(group, watch_rounding) for group in team.groups]
+        self._spaces = team.by_agent
         self._places = {agent: place for place, agent in enumerate(team.agents)}
 
     def join(
@@ -140,7 +141,8 @@ class Translator:
     def pick(self, observation: Tree, agent: Agent) -> Tree:
         """One agent's part of a joint observation."""
         group, row = self._team.place_of(agent)
-        return tf.nest.map_structure(lambda stack: stack[row], observation["groups"][group])
+        shown = tf.nest.map_structure(lambda stack: stack[row], observation["groups"][group])
+        return padding.cropped(shown, self._spaces[agent])
 
     def split(self, action: Tree, acting: Collection[Agent]) -> dict[Agent, Any]:
         actions: dict[Agent, Any] = {}
@@ -154,23 +156,38 @@ class _Rows:
 
     def __init__(self, group: Group, watch_rounding: bool) -> None:
         self.agents = group.agents
-        self._reader = ObservationReader(group.spaces, watch_rounding=watch_rounding)
+        is_watched = watch_rounding and not group.unpadded
+        self._reader = ObservationReader(group.spaces, watch_rounding=is_watched)
         self._observed, self._action = structure(group.spaces.observation), group.spaces.action
         self._is_nested = self._observed is not group.spaces.observation
         self._blank = tf.nest.map_structure(blank, self._observed)
+        self._own_readers = [
+            ObservationReader(own, watch_rounding=watch_rounding) for own in group.unpadded
+        ]
 
     def stack(self, observations: Mapping[Agent, Any]) -> Tree:
+        leaves = self._padded(observations) if self._own_readers else self._stacked(observations)
+        return tf.nest.pack_sequence_as(self._observed, leaves) if self._is_nested else leaves[0]
+
+    def _stacked(self, observations: Mapping[Agent, Any]) -> list[np.ndarray]:
         rows = [observations.get(agent, self._blank) for agent in self.agents]
         try:
-            leaves = self._reader.stack(rows)
+            return self._reader.stack(rows)
         except UsageError:
             for agent, row in zip(self.agents, rows, strict=True):
-                try:
-                    self._reader.stack([row])
-                except UsageError as error:
-                    raise UsageError(f"For {agent}, {error}") from None
+                _read(self._reader, agent, row)
             raise
-        return tf.nest.pack_sequence_as(self._observed, leaves) if self._is_nested else leaves[0]
+
+    def _padded(self, observations: Mapping[Agent, Any]) -> list[np.ndarray]:
+        leaves = self._reader.stack([self._blank] * len(self.agents))
+        for place, (agent, reader) in enumerate(zip(self.agents, self._own_readers, strict=True)):
+            if agent in observations:
+                for rows, own in zip(
+                    leaves, _read(reader, agent, observations[agent]), strict=True
+                ):
+                    # Past the shortest vector, a blank is 0.
+                    rows[(place, *map(slice, own.shape[1:]))] = own[0]
+        return leaves
 
     def unstack(self, actions: Tree) -> list[Any]:
         if isinstance(self._action, Discrete):
@@ -181,3 +198,10 @@ class _Rows:
         # The space comes first, as it is what gives a dict its order.
         parts = structure(self._action)
         return [tf.nest.map_structure(lambda _, x, at=p: x[at], parts, actions) for p in places]
+
+
+def _read(reader: ObservationReader, agent: Agent, observation: Any) -> list[np.ndarray]:
+    try:
+        return reader.stack([observation])
+    except UsageError as error:
+        raise UsageError(f"For {agent}, {error}") from None

@@ -29,13 +29,13 @@ def team_with_masks(env: Env) -> Team:
     told = _told(infos, team.agents, observation["alive"])
     acting = {agent for agent, acts in zip(team.agents, observation["alive"], strict=True) if acts}
 
-    def own(group: Group) -> Spaces:
+    def with_place(spaces: Spaces, group: Group) -> Spaces:
         is_told = not told.keys().isdisjoint(group.agents)
         is_expected = is_told or (told and acting.isdisjoint(group.agents))
-        has_place = masks.is_masked(group.spaces) or not masks.branches(group.spaces.action)
-        return masks.with_info_mask(group.spaces) if is_expected and not has_place else group.spaces
+        has_place = masks.is_masked(spaces) or not masks.branches(spaces.action)
+        return masks.with_info_mask(spaces) if is_expected and not has_place else spaces
 
-    return team.with_groups(map(own, team.groups))
+    return team.changed(with_place)
 
 
 class MaskedTeam(TeamWrapper):

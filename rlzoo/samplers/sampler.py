@@ -26,7 +26,7 @@ from rlzoo.samplers.matches import MatchEvaluator
 from rlzoo.samplers.runners import Policy
 from rlzoo.samplers.trained_policy import TrainedPolicy
 from rlzoo.spaces import Spaces, masks
-from rlzoo.spaces.teams import Team
+from rlzoo.spaces.teams import Team, is_padded
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,8 @@ class World:
 
     def adopt(self, made: Any) -> Env:
         """What the recipe makes, in this world's spaces."""
-        return self.masked(SeededEnv(as_python(joined(made), use_state=self.recipe.use_state)))
+        env = joined(made, is_padded(self.spaces))
+        return self.masked(SeededEnv(as_python(env, use_state=self.recipe.use_state)))
 
     def masked(self, env: Env) -> Env:
         """With what it tells beside its observations put into them: masks, and a team's state."""

@@ -13,7 +13,7 @@ from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.runners import Actor, Policy, action_unpacker
 from rlzoo.spaces import Spaces, masks
-from rlzoo.spaces.teams import Team
+from rlzoo.spaces.teams import Team, is_padded
 from rlzoo.spaces.words import Words
 
 _FLAGS = {"MaskFromInfo": masks.MaskFromInfo, "Words": Words}
@@ -88,7 +88,8 @@ def pack_spaces(spaces: Spaces) -> Tree:
     """Spaces as arrays and text, so that a policy can be loaded without its environment."""
     if isinstance(spaces, Team):
         agents = [[agent, pack_spaces(own)] for agent, own in spaces.by_agent.items()]
-        return {"agents": agents} | ({} if spaces.state is None else {"state": _pack(spaces.state)})
+        state = {} if spaces.state is None else {"state": _pack(spaces.state)}
+        return {"agents": agents, **state} | ({"padded": True} if is_padded(spaces) else {})
     packed = {"observation": _pack(spaces.observation), "action": _pack(spaces.action)}
     return packed if spaces.use_masks else {**packed, "use_masks": False}
 
@@ -96,7 +97,8 @@ def pack_spaces(spaces: Spaces) -> Tree:
 def unpack_spaces(packed: Tree) -> Spaces:
     if "agents" in packed:
         state = _unpack(packed["state"]) if "state" in packed else None
-        return Team.of({agent: unpack_spaces(own) for agent, own in packed["agents"]}, state)
+        agents = {agent: unpack_spaces(own) for agent, own in packed["agents"]}
+        return Team.of(agents, state, pad="padded" in packed)
     observation, action = _unpack(packed["observation"]), _unpack(packed["action"])
     return Spaces(observation, action, use_masks=packed.get("use_masks", True))
 

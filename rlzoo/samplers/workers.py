@@ -24,7 +24,7 @@ from rlzoo.samplers.processes import Worker
 from rlzoo.samplers.sampler import World
 from rlzoo.samplers.vector import Threads, VectorEnv
 from rlzoo.spaces import Agent, Spaces, masks
-from rlzoo.spaces.teams import Team
+from rlzoo.spaces.teams import Team, is_padded
 
 EVALUATION_WORKER = "The evaluation's worker"
 # Starting includes Python's imports, which a short timeout is not meant for.
@@ -94,7 +94,8 @@ class Workers(VectorEnv):
         for worker, indices in self._shares.items():
             text, worker.timeout = worker.answer(), self._timeout
             for place in range(len(indices)):
-                envs.append(joined(_StandIn(worker, place, text, world.spaces, self.close)))
+                stand_in = _StandIn(worker, place, text, world.spaces, self.close)
+                envs.append(joined(stand_in, is_padded(world.spaces)))
         self._teams = [env for env in envs if isinstance(env, JointEnv)]
         self.envs = list(map(world.masked, envs))
 

@@ -53,7 +53,7 @@ def is_from_info(spaces: Spaces) -> bool:
 def unused(spaces: Spaces) -> Spaces:
     """The spaces in which a mask in the observation is only a feature."""
     if isinstance(spaces, Team):
-        return spaces.with_groups(unused(group.spaces) for group in spaces.groups)
+        return spaces.changed(lambda own, _: unused(own))
     return dataclasses.replace(spaces, use_masks=False) if is_masked(spaces) else spaces
 
 
@@ -65,7 +65,7 @@ def with_info_mask(spaces: Spaces) -> Spaces:
 def as_given(spaces: Spaces) -> Spaces:
     """The environment's own spaces: the reverse of `with_info_mask`."""
     if isinstance(spaces, Team):
-        return spaces.with_groups(as_given(group.spaces) for group in spaces.groups)
+        return spaces.changed(lambda own, _: as_given(own))
     if not is_from_info(spaces):
         return spaces
     return Spaces(spaces.observation["observation"], spaces.action)  # type: ignore[index]

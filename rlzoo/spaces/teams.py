@@ -7,8 +7,8 @@ flag acts in the next step or waits for its turn, and the episode is over when e
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,11 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 
 from rlzoo.core.errors import UsageError
 from rlzoo.maths.trees import Tree
-from rlzoo.spaces import Agent, Spaces, choices
+from rlzoo.spaces import Agent, Spaces, choices, padding
+
+Padding = bool | Literal["auto"]
+# Each group has networks of its own to compile and to call, so 'auto' pads where there are more.
+MOST_GROUPS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +28,18 @@ class Group:
     """Agents with equal spaces, whose places in the team begin at `start`.
 
     `peers` are those that a shared network tells apart: the same, unless `Team.only` left some out.
+    If `spaces` are equal only by padding, `unpadded` are each agent's own.
     """
 
     agents: tuple[Agent, ...]
     spaces: Spaces
     start: int
     peers: tuple[Agent, ...]
+    unpadded: tuple[Spaces, ...] = ()
+
+    @property
+    def by_agent(self) -> dict[Agent, Spaces]:
+        return dict(zip(self.agents, self.unpadded or [self.spaces] * self.size, strict=True))
 
     @property
     def size(self) -> int:
@@ -60,22 +70,20 @@ class Team(Spaces):
         return self.observation.spaces.get("state")
 
     @classmethod
-    def of(cls, spaces: Mapping[Agent, Spaces], state: Space[Any] | None = None) -> "Team":
-        """Groups come in the order of their first agents, and keep the order of their own."""
+    def of(
+        cls, spaces: Mapping[Agent, Spaces], state: Space[Any] | None = None, pad: Padding = False
+    ) -> "Team":
+        """Groups come in the order of their first agents, and keep the order of their own.
+
+        With `pad`, agents whose vectors differ only in length or bounds are of one group.
+        """
         if not spaces:
             raise UsageError("The environment has no agents.")
-        kinds: list[tuple[Spaces, list[Agent]]] = []
-        for agent, own in spaces.items():
+        for agent in spaces:
             if not isinstance(agent, str | int | np.integer):
                 raise UsageError(f"An agent's name must be text or a whole number, not {agent!r}.")
-            if all(own != kind for kind, _ in kinds):
-                kinds.append((own, []))
-            like = next(agents for kind, agents in kinds if kind == own)
-            like.append(agent.item() if isinstance(agent, np.generic) else agent)
-        groups: list[Group] = []
-        for kind, agents in kinds:
-            groups.append(Group((*agents,), kind, sum(group.size for group in groups), (*agents,)))
-        return cls._joining(groups, state)
+        named = {a.item() if isinstance(a, np.generic) else a: own for a, own in spaces.items()}
+        return cls._joining(_groups(named, pad), state)
 
     @classmethod
     def _joining(cls, groups: Sequence[Group], state: Space[Any] | None) -> "Team":
@@ -87,15 +95,22 @@ class Team(Spaces):
     def with_state(self, state: Space[Any] | None) -> "Team":
         return self._joining(self.groups, state)
 
-    def with_groups(self, spaces: Iterable[Spaces]) -> "Team":
+    def changed(self, change: Callable[[Spaces, Group], Spaces]) -> "Team":
         """The same groups, with other spaces for their agents."""
-        pairs = zip(self.groups, spaces, strict=True)
-        return self._joining([dataclasses.replace(g, spaces=own) for g, own in pairs], self.state)
+
+        def of_group(group: Group) -> Group:
+            spaces, *own = (change(x, group) for x in (group.spaces, *group.unpadded))
+            return dataclasses.replace(group, spaces=spaces, unpadded=(*own,))
+
+        return self._joining(list(map(of_group, self.groups)), self.state)
 
     def only(self, agent: Agent) -> "Team":
         """A team of one of the agents, with no state."""
-        group = self.groups[self.place_of(agent)[0]]
-        return self._joining([dataclasses.replace(group, agents=(agent,), start=0)], None)
+        index, place = self.place_of(agent)
+        group, own = self.groups[index], self.groups[index].unpadded[place : place + 1]
+        return self._joining(
+            [dataclasses.replace(group, agents=(agent,), start=0, unpadded=own)], None
+        )
 
     @property
     def agents(self) -> tuple[Agent, ...]:
@@ -103,7 +118,7 @@ class Team(Spaces):
 
     @property
     def by_agent(self) -> dict[Agent, Spaces]:
-        return {agent: group.spaces for group in self.groups for agent in group.agents}
+        return {agent: own for group in self.groups for agent, own in group.by_agent.items()}
 
     @functools.cached_property
     def sides(self) -> np.ndarray:
@@ -139,6 +154,7 @@ class Team(Spaces):
             isinstance(other, Team)
             and [g.agents for g in self.groups] == [g.agents for g in other.groups]
             and super().accepts(other)
+            and all(map(Spaces.accepts, self.by_agent.values(), other.by_agent.values()))
         )
 
     def split_actions(self, action: Tree) -> list[Tree]:
@@ -158,7 +174,9 @@ class Team(Spaces):
         return "; ".join(map(str, self.groups)) + state
 
 
-def team_of(env: Any, convert: Callable[[Any], Space[Any]] = lambda space: space) -> Team:
+def team_of(
+    env: Any, convert: Callable[[Any], Space[Any]] = lambda space: space, pad: Padding = False
+) -> Team:
     """The team of a PettingZoo environment."""
     spaces = {}
     for agent in env.possible_agents:
@@ -169,7 +187,11 @@ def team_of(env: Any, convert: Callable[[Any], Space[Any]] = lambda space: space
             raise UsageError(f"For {agent}: {error}") from None
     if len(spaces) < len(env.possible_agents):
         raise UsageError(f"Two agents have the same name: {listed(env.possible_agents)}.")
-    return Team.of(spaces)
+    return Team.of(spaces, pad=pad)
+
+
+def is_padded(spaces: Spaces) -> bool:
+    return isinstance(spaces, Team) and any(group.unpadded for group in spaces.groups)
 
 
 def require_sides(spaces: Spaces, subject: str) -> None:
@@ -188,6 +210,34 @@ def listed(agents: Sequence[Agent]) -> str:
     """Names for a message."""
     more = f" and {len(agents) - 8} more" if len(agents) > 8 else ""
     return ", ".join(map(str, agents[:8])) + more
+
+
+def _kinds(spaces: Mapping[Agent, Spaces], key: Callable[[Spaces], object]) -> list[list[Agent]]:
+    """The agents, by equal keys. Spaces have no hash."""
+    keys: list[object] = []
+    kinds: list[list[Agent]] = []
+    for agent, own in spaces.items():
+        if (its := key(own)) not in keys:
+            keys.append(its)
+            kinds.append([])
+        kinds[keys.index(its)].append(agent)
+    return kinds
+
+
+def _groups(spaces: Mapping[Agent, Spaces], pad: Padding) -> list[Group]:
+    kinds = _kinds(spaces, lambda own: own)
+    if pad is True or (pad == "auto" and len(kinds) > MOST_GROUPS):
+        for agents in _kinds(spaces, padding.outline):
+            if padding.is_worth_it([spaces[agent] for agent in agents]):
+                kinds = [
+                    agents if x[0] == agents[0] else x for x in kinds if x[0] not in agents[1:]
+                ]
+    groups: list[Group] = []
+    for agents in kinds:
+        first, *_ = own = tuple(spaces[agent] for agent in agents)
+        shared, own = (first, ()) if all(x == first for x in own) else (padding.common(own), own)
+        groups.append(Group((*agents,), shared, sum(x.size for x in groups), (*agents,), own))
+    return groups
 
 
 def _stacked(space: Space[Any], count: int) -> Space[Any]:

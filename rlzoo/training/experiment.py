@@ -31,7 +31,7 @@ from rlzoo.environments.trials import require_observed_spec, shows_agents
 from rlzoo.samplers.evaluation import MOST_EPISODES
 from rlzoo.samplers.sampler import World
 from rlzoo.spaces import Spaces, masks
-from rlzoo.spaces.teams import require_sides
+from rlzoo.spaces.teams import MOST_GROUPS, Padding, require_sides
 from rlzoo.training.curriculum import Curriculum
 from rlzoo.training.initial_weights import without_uniform_actions
 from rlzoo.training.protocols import TaskSampler
@@ -107,6 +107,10 @@ class Experiment(Component):
     )
     sort_action_keys: bool = setting(
         False, "Take one agent's Dict action, and so its flat mask, in the order of sorted keys."
+    )
+    pad_observations: Padding = setting(
+        "auto",
+        f"Pad agents' observations to one length. 'auto' does so above {MOST_GROUPS} kinds.",
     )
 
     def __post_init__(self) -> None:
@@ -224,7 +228,7 @@ class Experiment(Component):
             sort_action_keys=self.sort_action_keys,
         )
         with contextlib.ExitStack() as stack:
-            env = stack.enter_context(contextlib.closing(joined(recipe.make())))
+            env = stack.enter_context(self._made(recipe))
             if isinstance(env, CompiledEnv):
                 require_observed_spec(env)
             with seeded_globals(0):
@@ -232,7 +236,7 @@ class Experiment(Component):
                 if shows_agents(env):
                     stack.close()
                     recipe = dataclasses.replace(recipe, multi_agent=True)
-                    env = stack.enter_context(contextlib.closing(joined(recipe.make())))
+                    env = stack.enter_context(self._made(recipe))
                 masking = self._masking(env)
                 example = _with_masks(env) if masking is Masking.CHECKED else env
             example = with_state(example) if recipe.use_state else example
@@ -242,6 +246,9 @@ class Experiment(Component):
                     raise UsageError("train.sort_action_keys is for one agent, and this is a team.")
                 spaces = dataclasses.replace(spaces, action=with_sorted_keys(spaces.action))
             yield World(recipe, example, spaces, self.seed, self.compile, self.info_keys, masking)
+
+    def _made(self, recipe: Recipe) -> contextlib.closing[Any]:
+        return contextlib.closing(joined(recipe.make(), self.pad_observations))
 
     def _give_task(self, env: Any) -> None:
         """A family may have none yet, and then cannot be reset for a trial."""

@@ -53,7 +53,8 @@ class PerAgent:
         for option in ("shared_policy", "shared_critic"):
             if getattr(algorithm, option, False) and len(team.groups) > 1:
                 raise UsageError(
-                    f"{name}.{option} needs agents with equal spaces, and these differ: {team}."
+                    f"{name}.{option} needs agents with equal spaces, and these differ: {team}. "
+                    "Where only the lengths of vectors do, set train.pad_observations = True."
                 )
         if algorithm.needs_state and team.state is None:
             raise UsageError(

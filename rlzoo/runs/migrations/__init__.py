@@ -40,6 +40,7 @@ _OF_SETTINGS: dict[int, list[Callable[[str, Checkpoint], str]]] = {
         meta.with_old_learner,
         parts.with_flattened_images,
         parts.with_raw_team_observations,
+        parts.with_unpadded_agents,
     ],
 }
 

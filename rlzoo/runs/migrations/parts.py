@@ -42,6 +42,12 @@ def with_raw_team_observations(text: str, checkpoint: Tree) -> str:
     return f"{text}MADDPG.normalize_observations = False\n" if is_team else text
 
 
+def with_unpadded_agents(text: str, checkpoint: Tree) -> str:
+    """Each kind of agent had a group of its own, however many there were."""
+    is_large = len(checkpoint["policy"]["spaces"].get("agents", ())) > 8
+    return f"{text}train.pad_observations = False\n" if is_large else text
+
+
 def _with_keras_statistics(node: Tree) -> Tree:
     if isinstance(node, dict):
         if node.keys() == {"trainable", "frozen"} and type(node["frozen"]) is list:

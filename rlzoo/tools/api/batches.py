@@ -14,7 +14,7 @@ from rlzoo.feed import Feed, create_feed_dict
 from rlzoo.maths import trees
 from rlzoo.maths.trees import Tree
 from rlzoo.networks.team_heads import joint_action
-from rlzoo.spaces import Agent, Spaces, blank, masks, structure
+from rlzoo.spaces import Agent, Spaces, blank, masks, padding, structure
 from rlzoo.spaces.teams import Group, Team, listed
 
 _FLAGS = ("terminated", "truncated", "alive", "next_alive")
@@ -208,7 +208,10 @@ def _length(values: Feed) -> int:
 
 
 def _observation(team: Team, columns: Mapping[Agent, Feed], key: str, alive: tf.Tensor) -> Tree:
-    groups = tuple(trees.stack([columns[a][key] for a in group.agents]) for group in team.groups)
+    groups = tuple(
+        trees.stack([padding.padded(columns[a][key], group.spaces) for a in group.agents])
+        for group in team.groups
+    )
     return {"alive": tf.cast(alive, tf.int32), "groups": trees.swap_axes(groups)}
 
 

@@ -35,7 +35,14 @@ from rlzoo.tools.check.random_play import RandomPlay
 from rlzoo.tools.check.report import Failure, Report
 from rlzoo.training.experiment import Experiment
 
-_OF_ENVIRONMENT = ("env_kwargs", "wrappers", "use_masks", "sort_action_keys", "log_info")
+_OF_ENVIRONMENT = (
+    "env_kwargs",
+    "wrappers",
+    "use_masks",
+    "sort_action_keys",
+    "pad_observations",
+    "log_info",
+)
 _EPISODES, _TASKS = 3, 8
 # Of all copies together. The least shows what float32 loses.
 _LEAST_STEPS, _MOST_STEPS = 1_000, 15_000

@@ -12,10 +12,11 @@ from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.algorithms.base.per_agent import Divisible
 from rlzoo.core.errors import UsageError
 from rlzoo.environments.observations import ObservationReader
+from rlzoo.environments.parallel import Translator
 from rlzoo.maths import tracing, trees
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers.runners import acting_step
-from rlzoo.spaces import Agent, Spaces, blank, structure
+from rlzoo.spaces import Agent, Spaces, blank, padding, structure
 from rlzoo.spaces.teams import Team
 
 # Of the trial in which each agent must act as it does in its team.
@@ -59,7 +60,8 @@ def by_agent(algorithm: Algorithm, params: Tree) -> dict[Agent, Greedy]:
         if isinstance(algorithm, Divisible):
             smallest = algorithm.per_agent.narrowed(algorithm, params, agent)
         policies[agent] = _alone(Greedy.of(*smallest), agent)
-        alone = _play(policies[agent], [_row(team, agent, x["groups"]) for x in observations])
+        seen = [padding.cropped(_row(team, agent, x["groups"]), own) for x in observations]
+        alone = _play(policies[agent], seen)
         if not _agree(own, alone, [_row(team, agent, action) for action in actions]):
             raise UsageError(
                 f"In {algorithm.gin_name()}, the action of {agent} depends on other agents, so it "
@@ -81,8 +83,9 @@ def _alone(joint: Greedy, agent: Agent) -> Greedy:
             return tf.broadcast_to(tf.constant(blank(part), spec.dtype), [rows, *spec.shape])
 
         seen = tf.nest.map_structure(blanks, structure(team.observation), team.observation_spec)
-        groups, size = list(seen["groups"]), team.groups[index].size
-        groups[index] = tf.nest.map_structure(lambda x: tf.stack([x] * size, 1), observation)
+        groups, group = list(seen["groups"]), team.groups[index]
+        own = padding.padded(observation, group.spaces)
+        groups[index] = tf.nest.map_structure(lambda x: tf.stack([x] * group.size, 1), own)
         alive = tf.ones([rows, len(team.agents)], tf.int32)
         action, carry = joint.step({**seen, "alive": alive, "groups": tuple(groups)}, carry)
         return _row(team, agent, action), carry
@@ -113,10 +116,16 @@ def _agree(spaces: Spaces, *actions: list[Tree]) -> bool:
 
 def _random_observations(team: Team) -> list[Tree]:
     space, reader = copy.deepcopy(team.observation), ObservationReader(team)
-    space.seed(0)
+    own = {agent: copy.deepcopy(spaces.observation) for agent, spaces in team.by_agent.items()}
+    for seed, each in enumerate([space, *own.values()]):
+        each.seed(seed)
+    translator = Translator(team, watch_rounding=False)
+
+    def sample() -> Tree:
+        return space.sample() | translator.join({a: x.sample() for a, x in own.items()}, own)
 
     def batch() -> Tree:
-        leaves = reader.stack([space.sample() for _ in range(_ROWS)])
+        leaves = reader.stack([sample() for _ in range(_ROWS)])
         joint = tf.nest.pack_sequence_as(team.observation_spec, list(map(tf.constant, leaves)))
         return {**joint, "alive": tf.ones_like(joint["alive"])}
 
