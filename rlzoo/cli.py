@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import gc
 import logging
 import signal
 import sys
@@ -30,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = options.pop("command")
         if command not in (_list, _trust, _benchmark, _tune, _report):
             runtime.import_tensorflow()
+        if argv is None:
+            # The process is the command's own. No collection need visit what it has imported.
+            gc.freeze()
         return command(**options) or 0
     except (UsageError, RunError) as error:
         _complain(error)

@@ -18,6 +18,7 @@ CORES = "RLZOO_CORES"
 _KERAS = "keras.src.optimizers"
 # XLA would still hand each product to a pool of one, at a tenth of a small update's time.
 _NO_POOL = "--xla_cpu_multi_thread_eigen=false"
+_RARELY = 100_001
 
 _log = logging.getLogger(__name__)
 
@@ -134,12 +135,14 @@ def import_tensorflow() -> None:
 @contextlib.contextmanager
 def collecting_rarely() -> Iterator[None]:
     """For importing and tracing, whose many lasting objects each collection would visit again."""
+    # Only the outermost block puts the threshold back, whichever thread it is in.
     before = gc.get_threshold()
-    gc.set_threshold(100_000)
+    gc.set_threshold(_RARELY)
     try:
         yield
     finally:
-        gc.set_threshold(*before)
+        if before[0] != _RARELY:
+            gc.set_threshold(*before)
 
 
 def cores() -> int:

@@ -58,8 +58,10 @@ class ObservationReader:
             if path in self._ranges:
                 low, high = self._ranges[path]
                 good, problem = (leaf >= low) & (leaf < high), "outside {space}"
-            else:
+            elif leaf.dtype.kind == "f":
                 good, problem = np.isfinite(leaf), "which is not finite"
+            else:
+                continue
             # `all` takes twice as long on a few numbers.
             if np.count_nonzero(good) < good.size:
                 problem += " in float32" if space.dtype == np.float64 else ""

@@ -17,7 +17,8 @@ class Compiled:
     """`function` as a call from flat NumPy inputs to flat NumPy outputs.
 
     It is traced here, so that its mistakes show before it is first run. Without `compile` it
-    then runs as plain Python.
+    then runs as plain Python. The work in a trace for the `likely` engine chooses one, unless an
+    `engine` is given, and only a wrong guess costs a second trace.
 
     Attributes:
         output_spec: The tree of the outputs.
@@ -25,15 +26,25 @@ class Compiled:
     """
 
     def __init__(
-        self, function: Callable[..., Tree], input_spec: Sequence[Tree], *, compile: bool
+        self,
+        function: Callable[..., Tree],
+        input_spec: Sequence[Tree],
+        *,
+        compile: bool,
+        likely: str = engines.XLA,
+        engine: str | None = None,
     ) -> None:
         self._python, specs = flattened(function, input_spec), tf.nest.flatten(input_spec)
-        concrete = tracing.trace(self._python, specs, jit_compile=True)
-        self.engine = engines.best_for(concrete.graph) if compile else engines.EAGER
+
+        def traced_for(engine: str) -> Any:
+            with engines.tracing_for(engine):
+                return tracing.trace(self._python, specs, jit_compile=engine == engines.XLA or None)
+
+        concrete = traced_for(likely := engine or likely)
+        self.engine = engine or engines.best_for(concrete.graph) if compile else engines.EAGER
         self._is_plain = self.engine in (engines.PLAIN, engines.MIXED)
-        if self._is_plain:
-            with engines.tracing_for(self.engine):
-                concrete = tracing.trace(self._python, specs)
+        if self.engine not in (likely, engines.EAGER):
+            concrete = traced_for(self.engine)
         self.output_spec = trees.spec_of(concrete.structured_outputs)
         self._concrete, self._captured = concrete, concrete.captured_inputs
         self._name, self._outputs = "", len(concrete.outputs)
@@ -48,6 +59,10 @@ class Compiled:
                 f"A step of the run does not fit in the memory of {devices.current()}. Make its "
                 "batches, rollouts or networks smaller."
             ) from error
+
+    def traced(self, *leaves: tf.Tensor) -> Tree:
+        """The call as a part of another graph."""
+        return self._concrete(*leaves)
 
     def _run(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         if self.engine == engines.EAGER:

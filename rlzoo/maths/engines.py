@@ -26,24 +26,34 @@ MIXED = "XLA, between calls of Python"
 _CALL, _OPERATION, _COPY = 27_000_000, 270_000, 100
 # How much slower XLA's convolutions are.
 _CONVOLUTION = 3
-# XLA compiles a kernel for each, which takes longer than a run would gain.
-_MOST_OUTPUTS = 200
+# XLA compiles kernels for each, which takes longer than a run would gain.
+_MOST_OUTPUTS, _MOST_INPUTS = 200, 150
+# The multiplications of one layer from which the plain graph usually wins.
+_HEAVY_LAYER = 256**3
 _LEAST_ROWS, _MOST_PARTS = 32, 8
 
 _engine = contextvars.ContextVar("engine", default=XLA)
 
 
 def best_for(graph: tf.Graph) -> str:
-    """For a graph that was traced for XLA. The choice depends on nothing else."""
+    """The choice depends on nothing but the graph."""
     work = workload(graph)
     light = MIXED if work["calls of Python"] else XLA
     if not devices.is_cpu():
         return light
-    if len(graph.outputs) > _MOST_OUTPUTS:
+    copying, inputs = _COPY * work["scattered"], len(graph.inputs) - len(graph.internal_captures)
+    if len(graph.outputs) > _MOST_OUTPUTS or (inputs > _MOST_INPUTS and copying < _CALL):
         return PLAIN
     arithmetic = work["products"] + _CONVOLUTION * work["convolutions"]
-    overhead = _CALL + _OPERATION * work["operations"] + _COPY * work["scattered"]
+    overhead = _CALL + _OPERATION * work["operations"] + copying
     return PLAIN if arithmetic > overhead else light
+
+
+def likely_for(spec: Tree, rows: int = 0) -> str:
+    """A guess, before any trace, for a call that takes so many rows through a tree of weights."""
+    sizes = [leaf.shape.num_elements() for leaf in tf.nest.flatten(spec)]
+    is_heavy = len(sizes) > _MOST_OUTPUTS or max(sizes, default=0) * rows >= _HEAVY_LAYER
+    return PLAIN if is_heavy and devices.is_cpu() else XLA
 
 
 def is_xla() -> bool:
@@ -65,16 +75,23 @@ def tracing_for(engine: str) -> Iterator[None]:
 
 
 def fused(function: Callable[..., Tree], *arguments: Tree) -> Tree:
-    """`function(*arguments)`. In a plain graph it is one XLA call, which makes no temporaries."""
-    if not is_plain():
-        return function(*arguments)
-    with tracing_for(XLA):
-        return tf.function(lambda: function(*arguments), jit_compile=True, autograph=False)()
+    """`function(*arguments)`. In a plain graph it is one XLA call, which makes no temporaries.
+
+    Hundreds of arguments would take too long to compile.
+    """
+    is_worth_it = is_plain() and len(tf.nest.flatten(arguments)) <= 2 * _MOST_OUTPUTS
+    return _on_xla(function, *arguments) if is_worth_it else function(*arguments)
 
 
 def apart_from_python(function: Callable[..., Tree], *arguments: Tree) -> Tree:
     """`function(*arguments)`, which calls no Python, though the graph around it may."""
-    return fused(function, *arguments) if _engine.get() == MIXED else function(*arguments)
+    is_mixed = is_plain() and _engine.get() == MIXED
+    return _on_xla(function, *arguments) if is_mixed else function(*arguments)
+
+
+def _on_xla(function: Callable[..., Tree], *arguments: Tree) -> Tree:
+    with tracing_for(XLA):
+        return tf.function(lambda: function(*arguments), jit_compile=True, autograph=False)()
 
 
 def side_by_side(function: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor) -> tf.Tensor:

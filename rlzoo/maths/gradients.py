@@ -94,21 +94,24 @@ def adam(
 
     With `max_norm`, the gradients are first scaled to at most that norm, taken over all of them.
     """
-    each, (first, second) = tf.nest.map_structure, betas
+    each, dtype = tf.nest.map_structure, tf.nest.flatten(params)[0].dtype
     gradients = gradients if max_norm is None else clip(gradients, max_norm)
     count = moments["count"] + 1
-    mean = each(lambda old, new: first * old + (1 - first) * new, moments["mean"], gradients)
-    square = each(
-        lambda old, new: second * old + (1 - second) * tf.square(new), moments["square"], gradients
-    )
-    dtype = tf.nest.flatten(params)[0].dtype
     unbias_mean, unbias_square = (
         tf.cast(1.0 / (1.0 - decay ** tf.cast(count, tf.float64)), dtype) for decay in betas
+    )
+    # As tensors, or each weight would add its own constants to the graph.
+    first, second, new_first, new_second, least = (
+        tf.constant(x, dtype) for x in (*betas, 1 - betas[0], 1 - betas[1], epsilon)
+    )
+    mean = each(lambda old, new: first * old + new_first * new, moments["mean"], gradients)
+    square = each(
+        lambda old, new: second * old + new_second * tf.square(new), moments["square"], gradients
     )
     rate = learning_rate * unbias_mean
 
     def step(weight: tf.Tensor, mean: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
-        return weight - rate * mean / (tf.sqrt(square * unbias_square) + epsilon)
+        return weight - rate * mean / (tf.sqrt(square * unbias_square) + least)
 
     return each(step, params, mean, square), {"count": count, "mean": mean, "square": square}
 
@@ -140,6 +143,8 @@ def polyak(target: Tree, online: Tree, tau: float) -> Tree:
     moving = [at for at, path in enumerate(paths) if modes.STATISTICS not in path.split("/")]
     before, share = list(paths.values()), adjustable(tau)
     moved = engines.fused(
-        lambda: {at: before[at] + share * (leaves[at] - before[at]) for at in moving}
+        lambda old, new: {at: old[at] + share * (new[at] - old[at]) for at in moving},
+        before,
+        leaves,
     )
     return tf.nest.pack_sequence_as(target, [moved.get(at, x) for at, x in enumerate(leaves)])

@@ -37,6 +37,12 @@ def call_function(name: str, inputs: list[tf.Tensor], outputs: int, config: byte
     return execute.execute(name, outputs, inputs, attributes, context.context()) or []
 
 
+def litert_calls(interpreter: Any) -> tuple[Callable[..., Any], ...]:
+    """Its `set_tensor`, `invoke` and `get_tensor`, without the Python that doubles their time."""
+    native = interpreter._interpreter
+    return native.SetTensor, native.Invoke, native.GetTensor
+
+
 def has_onednn() -> bool:
     return bool(_pywrap_util_port.IsMklEnabled())
 

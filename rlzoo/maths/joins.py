@@ -8,6 +8,7 @@ import tensorflow as tf
 MANY = 100
 # The mean length above which copying pieces is quicker than gathering their elements.
 _SHORT = 64
+_SMALL = 4_096
 
 
 def joined(parts: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -31,12 +32,15 @@ def joined(parts: Sequence[tf.Tensor]) -> tf.Tensor:
 
 
 def are_finite(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-    if len(tensors) >= 2 * MANY:
-        vectors = [x for x in tensors if x.shape.rank == 1]
-        dtypes = dict.fromkeys(x.dtype for x in vectors)
-        kinds = [[x for x in vectors if x.dtype == dtype] for dtype in dtypes]
-        tensors = [*(x for x in tensors if x.shape.rank != 1), *map(joined, kinds)]
-    return tf.reduce_all([True, *(tf.math.is_finite(tf.reduce_sum(x)) for x in tensors)])
+    """Small ones are joined first, since each sum would be compiled and called by itself."""
+    flat, sums = tf.constant([-1]), []
+    for dtype in dict.fromkeys(x.dtype for x in tensors):
+        own = [x for x in tensors if x.dtype == dtype]
+        small = [x for x in own if x.shape.num_elements() <= _SMALL]
+        vectors = [x if x.shape.rank == 1 else tf.reshape(x, flat) for x in small]
+        large = [x for x in own if x.shape.num_elements() > _SMALL]
+        sums += map(tf.reduce_sum, [joined(vectors), *large] if small else large)
+    return tf.reduce_all([True, *map(tf.math.is_finite, sums)])
 
 
 def _origin(part: tf.Tensor) -> tuple[tf.Tensor, int]:

@@ -13,10 +13,13 @@ Body = Callable[[Tree, Tree], tuple[Tree, Tree]]
 _STEPS_AT_ONCE = 256
 
 
-def scan(body: Body, carry: Tree, inputs: Tree, *, reverse: bool = False) -> tuple[Tree, Tree]:
+def scan(
+    body: Body, carry: Tree, inputs: Tree, *, reverse: bool = False, count: tf.Tensor | None = None
+) -> tuple[Tree, Tree]:
     """Runs `carry, output = body(carry, row)` down the first axis of `inputs`.
 
-    Returns the last carry, and the outputs stacked in the order of the inputs.
+    Returns the last carry, and the outputs stacked in the order of the inputs. A compiled loop
+    stops after `count` rows, if that is given, and the other outputs are zeros.
     """
     length = tf.nest.flatten(inputs)[0].shape[0]
     if tf.executing_eagerly():
@@ -27,11 +30,11 @@ def scan(body: Body, carry: Tree, inputs: Tree, *, reverse: bool = False) -> tup
 
     traced, output_spec = _trace(body, carry, trees.take(inputs, 0))
 
-    def step(count: tf.Tensor, carry: Tree, arrays: Tree) -> tuple[tf.Tensor, Tree, Tree]:
-        index = length - 1 - count if reverse else count
+    def step(done: tf.Tensor, carry: Tree, arrays: Tree) -> tuple[tf.Tensor, Tree, Tree]:
+        index = length - 1 - done if reverse else done
         carry, output = traced(carry, trees.take(inputs, index))
         return (
-            count + 1,
+            done + 1,
             carry,
             tf.nest.map_structure(lambda a, x: a.write(index, x), arrays, output),
         )
@@ -39,8 +42,9 @@ def scan(body: Body, carry: Tree, inputs: Tree, *, reverse: bool = False) -> tup
     arrays = tf.nest.map_structure(
         lambda spec: tf.TensorArray(spec.dtype, length, element_shape=spec.shape), output_spec
     )
+    last = length if count is None else count
     _, carry, arrays = tf.while_loop(
-        lambda count, *_: count < length, step, (0, carry, arrays), maximum_iterations=length
+        lambda done, *_: done < last, step, (0, carry, arrays), maximum_iterations=length
     )
     stacked = tf.nest.map_structure(
         lambda array, spec: tf.ensure_shape(array.stack(), [length, *spec.shape]),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rlzoo.core import runtime
 from rlzoo.core.errors import UsageError
 from rlzoo.maths.trees import Tree
 
@@ -22,7 +23,8 @@ def trace(
 
     def traced() -> Any:
         untraced = tf.function(function, jit_compile=jit_compile, autograph=False)
-        return untraced.get_concrete_function(*specs)
+        with runtime.collecting_rarely():
+            return untraced.get_concrete_function(*specs)
 
     specs, before = list(specs), _generator_states()
     concrete = traced()

@@ -9,6 +9,7 @@ import tensorflow as tf
 # Taken for a loop whose length is an input.
 _USUAL_TRIPS = 16
 _PRODUCTS = {"MatMul": "transpose_a", "BatchMatMulV2": "adj_x", "BatchMatMulV3": "adj_x"}
+_CONVOLUTION_GRADIENTS = {"Conv2DBackpropInput", "Conv2DBackpropFilter"}
 _FREE = {"Const", "Identity", "NoOp", "Placeholder"}
 
 
@@ -48,6 +49,9 @@ def _of_node(node: Any, sources: dict[str, Any]) -> dict[str, int]:
     elif node.op == "Conv2D":
         outputs, kernel = _shape(node.name, sources), _shape(node.input[1], sources)
         counts["convolutions"] = math.prod(outputs) * math.prod(kernel[:-1])
+    elif node.op in _CONVOLUTION_GRADIENTS:
+        kernel = _shape(node.input[1] if node.op.endswith("Input") else node.name, sources)
+        counts["convolutions"] = math.prod(_shape(node.input[2], sources)) * math.prod(kernel[:-1])
     elif node.op.startswith("PyFunc"):
         counts["calls of Python"] = 1
     elif node.op.startswith("TensorScatter"):

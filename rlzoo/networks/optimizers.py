@@ -65,10 +65,10 @@ class Optimizer(Component, abc.ABC):
         """`update`, after clipping. What is frozen or is a statistic stays as it is."""
         limit = self.max_gradient_norm or max_norm
 
-        def stepped() -> tuple[Tree, Tree]:
+        def stepped(params: Tree, gradient: Tree, state: Tree) -> tuple[Tree, Tree]:
             return self.update(params, clip(gradient, limit) if limit else gradient, state, rate)
 
-        moved, state = engines.fused(stepped)
+        moved, state = engines.fused(stepped, params, gradient, state)
         pairs = zip(trees.with_paths(params).items(), tf.nest.flatten(moved), strict=True)
         leaves = [old if gradients.is_frozen(path) else new for (path, old), new in pairs]
         return tf.nest.pack_sequence_as(params, leaves), state

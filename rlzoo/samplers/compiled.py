@@ -22,6 +22,7 @@ class CompiledCollector(Collector):
     def __init__(self, world: World, env: CompiledEnv, num_envs: int, steps: int) -> None:
         world.refuse_log_info()
         self._world, self._env, self._num_envs, self._steps = world, env, num_envs, steps
+        self.fixed_steps = steps * num_envs
         self._reader = ObservationReader(world.spaces)
         self._tally = EpisodeTally(num_envs, world.spaces.agents)
 
@@ -91,7 +92,7 @@ class CompiledCollector(Collector):
             check_masks(self._world.spaces, report["observation"], step)
         done = episode_ends(report["terminated"], report["truncated"], axes=2)
         alive = self._world.spaces.alive(report["observation"])
-        return self._steps * self._num_envs, self._tally.add(report["reward"], done, alive)
+        return self.fixed_steps, self._tally.add(report["reward"], done, alive)
 
     def snapshot(self) -> Tree:
         return self._tally.snapshot()

@@ -66,13 +66,15 @@ class EpisodeTally:
 
         returns = totals(rewards, self.returns)
         lengths = totals(np.ones(done.shape, int), self.lengths)
-        took_part = totals(alive | (rewards != 0), self._turns) > 0
         metrics = {
-            "episode/return": returns.mean(axis=1, where=took_part).tolist(),
+            "episode/return": returns[:, 0].tolist(),
             "episode/length": lengths.astype(float).tolist(),
         }
-        for place, agent in enumerate(self._agents):
-            metrics[f"episode/return/{agent}"] = returns[took_part[:, place], place].tolist()
+        if self._agents:
+            took_part = totals(alive | (rewards != 0), self._turns) > 0
+            metrics["episode/return"] = returns.mean(axis=1, where=took_part).tolist()
+            for place, agent in enumerate(self._agents):
+                metrics[f"episode/return/{agent}"] = returns[took_part[:, place], place].tolist()
         return {name: values for name, values in metrics.items() if values}
 
     def forget(self, env: int) -> None:

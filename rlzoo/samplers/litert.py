@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from rlzoo.core import cache, runtime
-from rlzoo.maths import trees
+from rlzoo.maths import internals, trees
 from rlzoo.maths.functions import Function
 
 
@@ -27,8 +27,8 @@ class LiteRT:
         indices = [inputs[x.op.name] for x in given]
         self._params, self._inputs = indices[:params], indices[params:]
         self._outputs = [detail["index"] for detail in interpreter.get_output_details()]
-        self._set, self._get = interpreter.set_tensor, interpreter.get_tensor
-        self._invoke = interpreter.invoke
+        self._interpreter = interpreter
+        self._set, self._invoke, self._get = internals.litert_calls(interpreter)
         self.output_spec = trees.spec_of(concrete.structured_outputs)
 
     def load(self, params: Sequence[np.ndarray]) -> None:

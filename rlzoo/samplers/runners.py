@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Discrete, Space
 from rlzoo.core.errors import UsageError
 from rlzoo.environments.habits import DiscreteAction
 from rlzoo.feed import REWARD
-from rlzoo.maths import random, tracing, trees
+from rlzoo.maths import engines, random, tracing, trees
 from rlzoo.maths.compilation import Compiled, flattened
 from rlzoo.maths.trees import Tree
 from rlzoo.maths.workload import workload
@@ -110,29 +110,34 @@ class Actor:
             action, carry, stored = step(*inputs)
             return action, carry, {} if greedy else stored
 
-        runner = _converted(function, input_spec) if compile else None
-        chosen = runner or _TensorFlow(function, input_spec, compile)
+        chosen = (
+            _runner(function, input_spec) if compile else _TensorFlow(function, input_spec, False)
+        )
         self.load, self.step = chosen.load, chosen.step
         self.stored_spec, self.backend = chosen.output_spec[2], chosen.engine
 
 
-def _converted(function: Callable[..., Tree], input_spec: list[Tree]) -> LiteRT | None:
+def _runner(function: Callable[..., Tree], input_spec: list[Tree]) -> "LiteRT | _TensorFlow":
     concrete = tracing.trace(flattened(function, input_spec), tf.nest.flatten(input_spec))
     if workload(concrete.graph)["convolutions"] > _MOST_MULTIPLICATIONS:
-        return None
+        return _TensorFlow(function, input_spec, True, engines.best_for(concrete.graph))
     try:
         return LiteRT(concrete, params=len(tf.nest.flatten(input_spec[0])))
     except Exception as error:
         # The converter's errors have no common class, and any of them has this remedy.
         _log.debug(f"LiteRT cannot run this policy: {error}")
-        return None
+        return _TensorFlow(function, input_spec, True)
 
 
 class _TensorFlow:
     def __init__(
-        self, function: Callable[..., Tree], input_spec: list[Tree], compile: bool
+        self,
+        function: Callable[..., Tree],
+        input_spec: list[Tree],
+        compile: bool,
+        engine: str | None = None,
     ) -> None:
-        self._run = Compiled(function, input_spec, compile=compile)
+        self._run = Compiled(function, input_spec, compile=compile, engine=engine)
         self.output_spec, self.engine = self._run.output_spec, self._run.engine
         self._params: list[tf.Tensor] = []
 

@@ -103,9 +103,14 @@ class Collector(abc.ABC):
 
     A traced collector's rollout is a pure function of tensors, and is compiled with the rest of
     its stage. Any other runs in Python on NumPy arrays, and its `params` are a flat list.
+
+    Attributes:
+        fixed_steps: Those of every traced rollout, if they never differ. Many iterations can
+            then be one call.
     """
 
     traced: ClassVar[bool]
+    fixed_steps: int = 0
 
     def init(self) -> Tree:
         """The tensors that pass from one rollout to the next."""

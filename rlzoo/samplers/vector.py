@@ -75,7 +75,20 @@ class Threads(VectorEnv):
     def step(self, indices: Sequence[int], actions: Sequence[Any] | Mapping[int, Any]) -> list[Any]:
         # Past the `SeededEnv`, whose generators belong to one thread.
         envs: Any = self.envs
-        return list(self._pool.map(lambda index: envs[index].env.step(actions[index]), indices))
+        waiting, results = iter(indices), {}
+
+        def work() -> None:
+            for index in waiting:
+                results[index] = envs[index].env.step(actions[index])
+
+        helpers = [self._pool.submit(work) for _ in range(self._threads - 1)]
+        try:
+            work()
+        finally:
+            concurrent.futures.wait(helpers)
+        for helper in helpers:
+            helper.result()
+        return [results[index] for index in indices]
 
     def close(self) -> None:
         if self.envs:

@@ -17,8 +17,10 @@ from rlzoo.maths import random, trees
 from rlzoo.maths.slots import Slot
 from rlzoo.samplers.sampler import Collector, World
 from rlzoo.schedule import Collect, Imagine, Offline, Phase, Update
+from rlzoo.training.bursts import Burst
 from rlzoo.training.collect_stage import Collecting
 from rlzoo.training.imagine_stage import Imagining
+from rlzoo.training.iteration import Running
 from rlzoo.training.loading import Counting, Loading
 from rlzoo.training.slot_names import buffer_names, collect_names, processor_names, stages_of
 from rlzoo.training.storage import Storage
@@ -36,6 +38,7 @@ class Assembly:
         storages: The buffers that stages fill, by their ids.
         loaded: The buffers that no stage fills, by a digest, which is all that a checkpoint holds.
         stages: For each phase, its stages.
+        bursts: For each phase, those as one loop, if they can be.
         backends: What runs the policies.
         engines: What runs each method that updates.
     """
@@ -76,16 +79,18 @@ class Assembly:
         self.storages: dict[int, Storage] = {}
         for at, buffer in {id(b): b for into, _ in fillers for b in into}.items():
             self._new_storage(buffer, [spec for into, spec in fillers if at in map(id, into)])
+        built: dict[int, Running] = {}
         for s in collects:
-            collecting[id(s)].connect([self.storages[id(b)] for b in s.buffers], world.compile)
-
-        built: dict[int, Collecting | Counting | Imagining | Updating] = {**collecting}
+            into = [self.storages[id(buffer)] for buffer in s.buffers]
+            built[id(s)] = collecting[id(s)].connect(into, world.compile)
         built |= {id(s): Counting(s.steps) for s in stages_of(phases, Offline)}
         built |= {id(s): self._imagining(s) for s in stages_of(phases, Imagine)}
         updating = {id(s): self._updating(s) for s in stages_of(phases, Update)}
         built |= updating
         self.engines = {k: x for stage in updating.values() for k, x in stage.engines.items()}
         self.stages = [[built[id(stage)] for stage in phase.stages] for phase in phases]
+        both = zip(phases, self.stages, strict=True)
+        self.bursts = [Burst.of(stages) if phase.collects else None for phase, stages in both]
         self.processors = [stage.processors for stage in collecting.values()]
         self.backends = sorted({stage.backend for stage in collecting.values()})
 

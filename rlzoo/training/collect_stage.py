@@ -1,23 +1,26 @@
 """A `Collect` stage at work."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from rlzoo.feed import FLOAT, Feed
+from rlzoo.maths import engines
 from rlzoo.maths.compilation import Compiled, output_spec
 from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
 from rlzoo.samplers import Processor
 from rlzoo.samplers.runners import Policy
-from rlzoo.samplers.sampler import Collector
-from rlzoo.training.iteration import CLOCK, Iteration, make_clock, read_clock
+from rlzoo.samplers.sampler import Collector, Roller
+from rlzoo.training.bursts import Link
+from rlzoo.training.iteration import CLOCK, Iteration, Running, make_clock, read_clock
 from rlzoo.training.storage import Storage
 
 
 class Collecting:
-    """A `Collect` stage. It is made in two steps, as buffers depend on all such stages."""
+    """A `Collect` stage before it is connected: buffers depend on all such stages."""
 
     def __init__(
         self,
@@ -32,7 +35,8 @@ class Collecting:
         """`carries` are those of the sampler's other stages, and this one's is added."""
         self._policy, self._state = policy, state
         self._collector, self._collector_state = collector, collector_state
-        self._roller = collector.bind(policy, output_spec(policy.policy_params, state.spec, FLOAT))
+        self._params_spec = output_spec(policy.policy_params, state.spec, FLOAT)
+        self._roller = collector.bind(policy, self._params_spec)
         # An episode goes on when another policy takes over, and so does a hidden state that fits.
         carries.append(own := Slot(f"{name}.carry", self._roller.carry))
         self._carry = next(slot for slot in carries if slot.spec == own.spec)
@@ -45,8 +49,8 @@ class Collecting:
             self.processors.append((processor, slot))
             self.slots[slot_name] = slot
 
-    def connect(self, storages: Sequence[Storage], compile: bool) -> None:
-        """Compiles the stage, to add its rollouts to `storages`."""
+    def connect(self, storages: Sequence[Storage], compile: bool) -> Running:
+        """The stage, compiled to add its rollouts to `storages`."""
 
         def params(clock: tf.Tensor) -> Tree:
             return self._policy.policy_params(self._state.read(), read_clock(clock)[1])
@@ -72,26 +76,61 @@ class Collecting:
             return report
 
         if self._collector.traced:
-            self._whole = Compiled(whole, [CLOCK], compile=compile)
-            self.backend = f"{self._whole.engine}, with the environment"
-            return
-        self._fetch = Compiled(
-            lambda clock: (self._carry.read(), params(clock)), [CLOCK], compile=compile
+            call = Compiled(whole, [CLOCK], compile=compile)
+            self.backend = f"{call.engine}, with the environment"
+            return _Traced(call, self._collector)
+        likely = engines.likely_for(self._params_spec)
+        fetch = Compiled(
+            lambda clock: (self._carry.read(), params(clock)),
+            [CLOCK],
+            compile=compile,
+            likely=likely,
         )
-        self._carry_size = len(tf.nest.flatten(self._carry.spec))
-        self._deliver = Compiled(deliver, [self._carry.spec, self._roller.spec], compile=compile)
+        specs = [self._carry.spec, self._roller.spec]
+        delivery = Compiled(deliver, specs, compile=compile)
+        return _InPython(fetch, self._roller, delivery, self._collector)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Traced(Link):
+    call: Compiled
+    collector: Collector
 
     def run(self, iteration: Iteration, key: np.ndarray) -> None:
-        clock = make_clock(key, iteration.progress)
-        if self._collector.traced:
-            report = tf.nest.pack_sequence_as(self._whole.output_spec, self._whole([clock]))
-        else:
-            leaves = self._fetch([clock])
-            carry, params = leaves[: self._carry_size], leaves[self._carry_size :]
-            iteration.is_waiting = True
-            _, carry, batch, report = self._roller.rollout((), carry, params, key)
-            iteration.is_waiting = False
-            self._deliver([*carry, *tf.nest.flatten(batch)])
-        steps, metrics = self._collector.account(report, iteration.step)
-        iteration.step += steps
-        iteration.log(metrics)
+        self.take(iteration, self.call([make_clock(key, iteration.progress)]))
+
+    def foresee(self, iteration: Iteration) -> int:
+        iteration.step += self.collector.fixed_steps
+        return 1
+
+    @property
+    def can_join(self) -> bool:
+        return super().can_join and self.collector.fixed_steps > 0
+
+    def take(self, iteration: Iteration, outputs: list[np.ndarray]) -> None:
+        _account(
+            self.collector, tf.nest.pack_sequence_as(self.call.output_spec, outputs), iteration
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _InPython:
+    fetch: Compiled
+    roller: Roller
+    deliver: Compiled
+    collector: Collector
+
+    def run(self, iteration: Iteration, key: np.ndarray) -> None:
+        leaves = self.fetch([make_clock(key, iteration.progress)])
+        size = len(tf.nest.flatten(self.roller.carry))
+        iteration.is_waiting = True
+        _, carry, batch, report = self.roller.rollout((), leaves[:size], leaves[size:], key)
+        iteration.is_waiting = False
+        self.deliver([*carry, *tf.nest.flatten(batch)])
+        _account(self.collector, report, iteration)
+
+
+def _account(collector: Collector, report: Tree, iteration: Iteration) -> None:
+    steps, metrics = collector.account(report, iteration.step)
+    iteration.step += steps
+    iteration.log(metrics)

@@ -1,6 +1,7 @@
 """What the loop hands to each stage."""
 
 import dataclasses
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -29,6 +30,12 @@ class Iteration:
     def log(self, metrics: Metrics) -> None:
         for name, values in metrics.items():
             self.metrics.setdefault(name, []).extend(values)
+
+
+class Running(Protocol):
+    """A stage that is ready to run."""
+
+    def run(self, iteration: Iteration, key: np.ndarray) -> None: ...
 
 
 def make_clock(key: np.ndarray, progress: float, count: int = 1) -> np.ndarray:

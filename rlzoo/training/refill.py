@@ -20,9 +20,12 @@ class Refill:
         self._until = max(self._until, until)
         self.empty |= {name} if is_empty else set()
 
+    def is_over(self, step: int) -> bool:
+        return not self.empty and step >= self._until
+
     def admits(self, stage: Stage, phase: Phase, iteration: Iteration) -> bool:
         """Whether a stage is to run now. If so, the buffers that it fills count as filled."""
-        if not self.empty and iteration.step >= self._until:
+        if self.is_over(iteration.step):
             return True
         if isinstance(stage, Collect):
             self.empty -= self._named(stage.buffers)

@@ -31,6 +31,9 @@ from rlzoo.training.opponents import opponent_for
 from rlzoo.training.saved_state import reward_scale
 from rlzoo.training.trainer import Trainer
 
+# A signal waits for a call to end.
+_SECONDS_A_CALL = 0.2
+
 _log = logging.getLogger(__name__)
 
 
@@ -76,6 +79,8 @@ class Supervisor:
         self._evaluator: Evaluator | None = None
         self._logs = Logs(folder, self._step, snapshot["logs"] if snapshot else None)
         self._saved_step, self._saved_at = self._step, time.monotonic()
+        # Iterations a second.
+        self._pace = 0.0
         self._due: list[str] = snapshot["due"] if snapshot else []
         was_over = bool(snapshot and snapshot.get("finished_early"))
         self._finished_early, self.is_sound = was_over and not reopens, True
@@ -165,7 +170,7 @@ class Supervisor:
         while position.step < step and position.iteration < iteration:
             if self._is_over or stopping or stops:
                 break
-            self._iterate(progress)
+            self._iterate(progress, step, iteration - position.iteration)
             stopping = self._settle(progress, stops)
             if time.monotonic() - self._saved_at >= self._experiment.checkpoint_seconds:
                 self.save()
@@ -196,15 +201,20 @@ class Supervisor:
             error.add_note(kept)
         raise error
 
-    def _iterate(self, progress: Progress) -> None:
-        """Runs one iteration, and notes what falls due with it."""
+    def _iterate(self, progress: Progress, last_step: float, most: float) -> None:
+        """Runs iterations, of which only the last makes anything due, and notes that."""
         experiment, trainer = self._experiment, self._trainer
         periods = {
             "row": experiment.log_every or max(trainer.total_steps // 100, 1),
             "evaluation": experiment.eval_every or max(trainer.total_steps // 10, 1),
         }
         before = {task: trainer.milestones(every) for task, every in periods.items()}
-        self._logs.add(trainer.iterate().metrics)
+        last_step = min(last_step, *((self._step // n + 1) * n for n in periods.values()))
+        most = min(most, self._pace * min(_SECONDS_A_CALL, experiment.checkpoint_seconds))
+        began, iterations = time.perf_counter(), trainer.iterate_many(most, last_step)
+        self._pace = len(iterations) / (time.perf_counter() - began)
+        for iteration in iterations:
+            self._logs.add(iteration.metrics)
         self._has_news = True
         self._due = [
             task

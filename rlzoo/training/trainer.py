@@ -1,11 +1,14 @@
 """The one training loop. It runs any algorithm's schedule, and has no case for any of them."""
 
 import contextlib
+import copy
 import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from rlzoo.algorithms.base.algorithm import Algorithm
@@ -18,6 +21,7 @@ from rlzoo.runs.archives import damaged_blocks
 from rlzoo.samplers.sampler import World
 from rlzoo.schedule import Phase, Updates
 from rlzoo.training.assembly import Assembly
+from rlzoo.training.bursts import Burst, Plan
 from rlzoo.training.iteration import Iteration
 from rlzoo.training.refill import Refill, is_spent, warmup_steps
 from rlzoo.training.slot_names import is_of_processor
@@ -34,6 +38,15 @@ class Position:
     iteration: int
     phase_steps: list[int]
     phase_updates: list[int]
+
+    def advance(self, phase: int, iteration: Iteration) -> None:
+        self.step = iteration.step
+        self.iteration += 1
+        self.phase_steps[phase] += iteration.step - iteration.first_step
+        self.phase_updates[phase] += iteration.updates
+        # A larger total reopens an earlier phase, and then the later ones have to run again.
+        for later in range(phase + 1, len(self.phase_steps)):
+            self.phase_steps[later] = self.phase_updates[later] = 0
 
 
 class Trainer:
@@ -68,7 +81,7 @@ class Trainer:
 
     @property
     def progress(self) -> float:
-        return min(self.position.step / self.total_steps, 1.0)
+        return self._progress_at(self.position)
 
     @property
     def counts_steps(self) -> bool:
@@ -76,12 +89,12 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        return self._current_phase() is None
+        return self._phase_at(self.position) is None
 
     @property
     def activity(self) -> str:
         """How far a phase that takes no steps has come. In any other, nothing."""
-        index = self._current_phase()
+        index = self._phase_at(self.position)
         if index is None:
             return ""
         phase = self._phases[index]
@@ -100,31 +113,23 @@ class Trainer:
 
     def iterate(self) -> Iteration:
         """Runs the stages of the current phase once, or those that a failure has left."""
-        position, phase = self.position, self._current_phase()
+        return self.iterate_many(1)[0]
+
+    def iterate_many(self, most: float, last_step: float = math.inf) -> list[Iteration]:
+        """One iteration, or up to `most` that fit in one call, until one reaches `last_step`."""
+        phase = self._phase_at(self.position)
         assert phase is not None
-        if self._under_way is None or self._under_way[0] != phase:
-            self._under_way = phase, Iteration(self.progress, position.step, position.step)
-        iteration, plan = self._under_way[1], self._phases[phase]
-        iteration.is_waiting = False
-        for index in range(iteration.stages_done, len(plan.stages)):
-            if self._refill.admits(plan.stages[index], plan, iteration):
-                key = random.make_key(self.world.seed, position.iteration, index)
-                self._stages[phase][index].run(iteration, key)
-            iteration.stages_done += 1
-        if self._refill.empty and not (plan.collects or iteration.updates):
-            raise RunError(
-                "All that this phase learns from was lost to damage, and it takes no steps. "
-                "Resume with a larger total_steps, to collect more."
-            )
-        position.step = iteration.step
-        position.iteration += 1
-        position.phase_steps[phase] += iteration.step - iteration.first_step
-        position.phase_updates[phase] += iteration.updates
-        # A larger total reopens an earlier phase, and then the later ones have to run again.
-        for later in range(phase + 1, len(self._phases)):
-            position.phase_steps[later] = position.phase_updates[later] = 0
+        burst = self._assembly.bursts[phase]
+        if burst and self._refill.is_over(self.position.step):
+            plans = self._plans(burst, phase, min(most, burst.most), last_step)
+            self._under_way = phase, plans[0].iteration
+            iterations = burst.run(plans)
+        else:
+            iterations = [self._stage_by_stage(phase)]
+        for iteration in iterations:
+            self.position.advance(phase, iteration)
         self._under_way = None
-        return iteration
+        return iterations
 
     def milestones(self, every: int) -> tuple[int, ...]:
         """Counts that change every so many steps, and as often in a phase that takes no steps."""
@@ -187,6 +192,38 @@ class Trainer:
     def close(self) -> None:
         self._assembly.close()
 
+    def _plans(self, burst: Burst, phase: int, most: float, last_step: float) -> list[Plan]:
+        ahead, plans = copy.deepcopy(self.position), list[Plan]()
+        while not plans or (
+            len(plans) < most and ahead.step < last_step and self._phase_at(ahead) == phase
+        ):
+            keys = [self._key(ahead, index) for index in range(len(self._stages[phase]))]
+            plans.append(burst.plan(self._begun_at(ahead), keys))
+            ahead.advance(phase, plans[-1].iteration)
+        return plans
+
+    def _stage_by_stage(self, phase: int) -> Iteration:
+        if self._under_way is None or self._under_way[0] != phase:
+            self._under_way = phase, self._begun_at(self.position)
+        iteration, plan = self._under_way[1], self._phases[phase]
+        iteration.is_waiting = False
+        for index in range(iteration.stages_done, len(plan.stages)):
+            if self._refill.admits(plan.stages[index], plan, iteration):
+                self._stages[phase][index].run(iteration, self._key(self.position, index))
+            iteration.stages_done += 1
+        if self._refill.empty and not (plan.collects or iteration.updates):
+            raise RunError(
+                "All that this phase learns from was lost to damage, and it takes no steps. "
+                "Resume with a larger total_steps, to collect more."
+            )
+        return iteration
+
+    def _begun_at(self, position: Position) -> Iteration:
+        return Iteration(self._progress_at(position), position.step, position.step)
+
+    def _key(self, position: Position, stage: int) -> np.ndarray:
+        return random.make_key(self.world.seed, position.iteration, stage)
+
     def _restore(self, snapshot: Tree) -> None:
         self.position = Position(**snapshot["position"])
         self._refill.restore(snapshot["refill"])
@@ -247,11 +284,15 @@ class Trainer:
             + (f" Learning waits for {wait:,} new steps, as in the warm-up." if wait else "")
         )
 
-    def _current_phase(self) -> int | None:
+    def _progress_at(self, position: Position) -> float:
+        return min(position.step / self.total_steps, 1.0)
+
+    def _phase_at(self, position: Position) -> int | None:
+        progress = self._progress_at(position)
         for index, phase in enumerate(self._phases):
-            if phase.counts_steps and self.position.step >= self.total_steps:
+            if position.step >= self.total_steps and phase.counts_steps:
                 continue
-            counts = self.position.phase_steps[index], self.position.phase_updates[index]
-            if phase.until is None or not phase.until.is_reached(*counts, self.progress):
+            counts = position.phase_steps[index], position.phase_updates[index]
+            if phase.until is None or not phase.until.is_reached(*counts, progress):
                 return index
         return None

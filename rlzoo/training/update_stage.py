@@ -16,11 +16,15 @@ from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.slots import Slot
 from rlzoo.maths.trees import Tree
 from rlzoo.schedule import Update
+from rlzoo.training.bursts import Link
 from rlzoo.training.iteration import CLOCK, Iteration, make_clock, read_clock
 from rlzoo.training.storage import Storage
 
+# Of a minibatch, where the stage draws a whole rollout.
+_USUAL_ROWS = 256
 
-class Updating:
+
+class Updating(Link):
     """An `Update` stage: drawing, learning and priorities, many times over in one call."""
 
     def __init__(
@@ -39,17 +43,33 @@ class Updating:
             self._method = getattr(algorithm, stage.method)
         name = getattr(getattr(self._method, "func", self._method), "__name__", stage.method)
         self._name = f"{algorithm.gin_name()}.{name}"
-        self._update = Compiled(self._traced, [CLOCK], compile=compile)
-        self.engines = {self._name: self._update.engine}
+        rows = sum(size or _USUAL_ROWS for _, size in draws) * (name == Update.method)
+        likely = engines.likely_for(state.spec, rows)
+        self.call = Compiled(self._whole, [CLOCK], compile=compile, likely=likely)
+        self.engines = {self._name: self.call.engine}
 
     def run(self, iteration: Iteration, key: np.ndarray) -> None:
-        repeats = self._stage.due(iteration.first_step, iteration.step)
-        if repeats == 0:
+        if repeats := self._due(iteration):
+            self.take(iteration, self.call([make_clock(key, iteration.progress, repeats)]))
+
+    def foresee(self, iteration: Iteration) -> int:
+        iteration.updates += (repeats := self._due(iteration))
+        return repeats
+
+    def traced(self, clock: tf.Tensor) -> tf.Tensor:
+        stage = self._stage
+        if stage.per_step or (stage.per_step is None and stage.every is None):
+            return self.call.traced(clock)
+        # Once or not at all. A branch would copy the state that it may change.
+        count = tf.minimum(read_clock(clock)[2], 1)
+        return loops.repeat(lambda *_: ((), self.call.traced(clock)), (), count)[1]
+
+    def take(self, iteration: Iteration, outputs: list[np.ndarray]) -> None:
+        if not (repeats := self._due(iteration)):
             return
-        (packed,) = self._update([make_clock(key, iteration.progress, repeats)])
         if judge := self._stage.window.judge:
             judge.raise_failure()
-        values = packed.tolist()
+        values = outputs[0].tolist()
         if not math.isfinite(sum(values)):
             raise RunError(
                 f"{self._name} gave NaN or infinity at step {iteration.step:,}, in "
@@ -58,7 +78,10 @@ class Updating:
         iteration.updates += repeats
         iteration.log({name: [value] for name, value in zip(self._logged, values, strict=False)})
 
-    def _traced(self, clock: tf.Tensor) -> tf.Tensor:
+    def _due(self, iteration: Iteration) -> int:
+        return self._stage.due(iteration.first_step, iteration.step)
+
+    def _whole(self, clock: tf.Tensor) -> tf.Tensor:
         """The mean of each scalar output, then a number that is finite if the state is."""
         stage, storages = self._stage, [storage for storage, _ in self._draws]
         key, progress, repeats = read_clock(clock)

@@ -148,3 +148,20 @@ def test_both_engines_learn_the_same(name, monkeypatch):
         states.append(trees.with_paths(tensors(trainer)["params"]))
     for path, leaf in states[0].items():
         assert_allclose(states[1][path], leaf, atol=2e-4, err_msg=path)
+
+
+@pytest.mark.parametrize(("side", "engine"), [(4, engines.XLA), (256, engines.PLAIN)])
+def test_an_update_is_traced_once_whichever_engine_it_gets(side, engine, monkeypatch):
+    traces, learn = [], SAC.learn
+    monkeypatch.setattr(SAC, "learn", lambda *arguments: traces.append(1) or learn(*arguments))
+    networks = dict.fromkeys(("policy_network", "critic_network"), MLP((side, side)))
+    trainer = started(SAC(**networks, buffer=PrioritizedReplay(64)), "Pendulum-v1")
+    assert (trainer.engines["SAC.optimize_policy"], len(traces)) == (engine, 1)
+
+
+def test_a_wrong_guess_changes_no_choice():
+    for side, engine in (64, engines.XLA), (512, engines.PLAIN):
+        for likely in engines.XLA, engines.PLAIN:
+            call = Compiled(lambda x: x @ x, squares(side), compile=True, likely=likely)
+            assert call.engine == engine
+            assert call([np.ones((side, side), np.float32)])[0][0, 0] == side

@@ -12,7 +12,7 @@ from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.algorithms.base.cloning import Cloning
 from rlzoo.core.component import setting
 from rlzoo.feed import Feed, FeedSpec, batch_spec, transition_spec
-from rlzoo.maths import loops, trees
+from rlzoo.maths import engines, loops, trees
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import (
     Actor,
@@ -146,7 +146,7 @@ class OnPolicyAgent(Algorithm):
             is_unseen, step, later = row
             return (), tf.cond(is_unseen, lambda: around(step)[1](), lambda: later)
 
-        rows = _leads_elsewhere(steps), steps, tf.roll(values, -1, axis=0)
+        rows = engines.fused(_leads_elsewhere, steps), steps, tf.roll(values, -1, axis=0)
         return values, loops.scan(following, (), rows)[1]
 
 
