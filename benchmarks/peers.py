@@ -69,6 +69,17 @@ CASES: dict[str, tuple[str, Any, int, dict[str, Any]]] = {
             "policy_kwargs": {"net_arch": [256, 256]},
         },
     ),
+    "crossq_halfcheetah": (
+        "CrossQ",
+        "HalfCheetah-v5",
+        1,
+        {
+            "train_freq": 9,
+            "gradient_steps": 9,
+            "learning_starts": 1000,
+            "policy_kwargs": {"net_arch": {"pi": [128, 128], "qf": [256, 256]}},
+        },
+    ),
     "dqn_cartpole": (
         "DQN",
         "CartPole-v1",
@@ -82,6 +93,15 @@ CASES: dict[str, tuple[str, Any, int, dict[str, Any]]] = {
             "policy_kwargs": {"net_arch": [64, 64]},
         },
     ),
+}
+
+REJAX: dict[str, tuple[str, dict[str, Any]]] = {
+    "ppo_cartpole_compiled": (
+        "PPO",
+        {"num_envs": 8, "num_steps": 128, "num_epochs": 4}
+        | {"agent_kwargs": {"activation": "tanh", "hidden_layer_sizes": (64, 64)}},
+    ),
+    "pqn_cartpole_compiled": ("PQN", {"num_envs": 16, "num_steps": 32, "num_epochs": 2}),
 }
 
 
@@ -108,23 +128,25 @@ def stable_baselines(library: str, case: str, steps: int, threads: int) -> list[
     return marks
 
 
-def rejax(steps: int) -> list[tuple[int, float]]:
+def rejax(case: str, steps: int) -> list[tuple[int, float]]:
     """A whole run is one compiled call, so it is timed after its compilation."""
     import jax
     import rejax
 
-    algorithm = rejax.PPO.create(
-        env="CartPole-v1",
-        num_envs=8,
-        num_steps=128,
-        num_minibatches=4,
-        num_epochs=4,
-        learning_rate=3e-4,
-        total_timesteps=steps,
-        eval_freq=steps,
-        skip_initial_evaluation=True,
-        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
-    ).replace(eval_callback=lambda *_: ())
+    name, settings = REJAX[case]
+    algorithm = (
+        getattr(rejax, name)
+        .create(
+            env="CartPole-v1",
+            num_minibatches=4,
+            learning_rate=3e-4,
+            total_timesteps=steps,
+            eval_freq=steps,
+            skip_initial_evaluation=True,
+            **settings,
+        )
+        .replace(eval_callback=lambda *_: ())
+    )
     key = jax.random.PRNGKey(0)
     train = jax.jit(algorithm.train).lower(key).compile()
     started = time.time()
@@ -181,7 +203,7 @@ def agilerl(steps: int, threads: int) -> list[tuple[int, float]]:
 if __name__ == "__main__":
     library, case, steps, threads = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
     if library == "rejax":
-        print(json.dumps(rejax(steps)))
+        print(json.dumps(rejax(case, steps)))
     elif library == "agilerl":
         print(json.dumps(agilerl(steps, threads)))
     else:

@@ -5,7 +5,8 @@
 Speed is taken between two moments of one run: a fifth of the way in (but after any warm-up), and
 its end. Start-up is the time that the run took beyond its learning steps at that speed. rlzoo runs
 with its defaults. Each peer is tried with one thread and with two, and the better setting is run
-three times, taking turns with the other libraries. Run nothing else meanwhile.
+three times, taking turns with the other libraries. The case `commands` times whole processes,
+start-up included. Run nothing else meanwhile.
 """
 
 import argparse
@@ -19,16 +20,20 @@ import tempfile
 import time
 from pathlib import Path
 
+import start_up
+
 HERE = Path(__file__).parent
 # The steps that each peer takes: enough for several seconds.
 PEERS = {
     "ppo_cartpole": {"stable_baselines3": 61_440, "sbx": 61_440},
     "ppo_halfcheetah": {"stable_baselines3": 12_288, "sbx": 12_288},
     "ppo_cartpole_compiled": {"rejax": 512_000},
+    "pqn_cartpole_compiled": {"rejax": 1_024_000},
     "ppo_lstm_cartpole": {"sb3_contrib": 12_288},
     "ppo_pong": {"stable_baselines3": 4_096},
     "ppo_pong_envpool": {"stable_baselines3": 4_096},
     "sac_halfcheetah": {"stable_baselines3": 2_000, "sbx": 2_000},
+    "crossq_halfcheetah": {"sbx": 1_800},
     "dqn_cartpole": {"stable_baselines3": 15_000, "sbx": 25_000},
     "maml_navigation": {},
     "maddpg_spread": {"agilerl": 8_000},
@@ -36,7 +41,7 @@ PEERS = {
 }
 # What the peers run in place of a case.
 STAND_INS = {"ppo_pong_envpool": "ppo_pong"}
-WARM_UP_STEPS = {"sac_halfcheetah": 1_000, "dqn_cartpole": 1_000}
+WARM_UP_STEPS = {"sac_halfcheetah": 1_000, "crossq_halfcheetah": 1_000, "dqn_cartpole": 1_000}
 # Some libraries compile at their first update, which must lie before the first moment.
 SETTLING_STEPS = 200
 
@@ -93,7 +98,7 @@ def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(PEERS))
+    parser.add_argument("cases", nargs="*", default=["commands", *PEERS])
     parser.add_argument(
         "--peers", type=os.path.abspath, help="their Python; without it, rlzoo alone"
     )
@@ -101,9 +106,13 @@ def main() -> None:
     parser.add_argument("--gin_param", action="append", default=[])
     options = parser.parse_args()
 
-    print("| Case | Library | Threads | Steps/s | Range | Start-up (s) | rlzoo's lead |")
-    print("|---|---|---|---|---|---|---|")
-    for case in options.cases:
+    cases = [case for case in options.cases if case != "commands"]
+    if cases != options.cases:
+        print(start_up.table(options.peers, options.repeats), end="\n\n", flush=True)
+    if cases:
+        print("| Case | Library | Threads | Steps/s | Range | Start-up (s) | rlzoo's lead |")
+        print("|---|---|---|---|---|---|---|")
+    for case in cases:
         libraries = ["rlzoo", *(PEERS[case] if options.peers else ())]
         threads, runs = {}, {}
         for library in libraries:

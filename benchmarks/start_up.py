@@ -1,12 +1,9 @@
-"""Times whole commands, and prints a Markdown table.
-
-    python benchmarks/start_up.py [--peers PEERS_VENV/bin/python]
+"""Times whole commands, as the case `commands` of `speed.py`.
 
 Each figure is the median of some rounds, in each of which every command runs once. A round begins
-with an empty cache. Run nothing else meanwhile.
+with an empty cache.
 """
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -44,19 +41,12 @@ def one_round(peers: str | None) -> dict[str, float]:
     return found
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", type=os.path.abspath, help="their Python")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    rounds = [one_round(options.peers) for _ in range(options.rounds)]
+def table(peers: str | None, count: int) -> str:
+    rounds = [one_round(peers) for _ in range(count)]
     unit = statistics.median(own[IMPORT] for own in rounds)
-    print("| Command | Seconds | Range | Over the import |\n|---|---|---|---|")
+    lines = ["| Command | Seconds | Range | Over the import |", "|---|---|---|---|"]
     for name in rounds[0]:
         times = [own[name] for own in rounds]
         middle, spread = statistics.median(times), f"{min(times):.1f} to {max(times):.1f}"
-        print(f"| {name} | {middle:.1f} | {spread} | {middle / unit:.2f}x |")
-
-
-if __name__ == "__main__":
-    main()
+        lines.append(f"| {name} | {middle:.1f} | {spread} | {middle / unit:.2f}x |")
+    return "\n".join(lines)

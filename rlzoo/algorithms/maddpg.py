@@ -22,7 +22,7 @@ from rlzoo.core.errors import UsageError
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
 from rlzoo.maths import random, statistics, trees
-from rlzoo.maths.annealing import Annealed
+from rlzoo.maths.annealing import Annealed, adjustable
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, DeterministicPolicy, Network
 from rlzoo.networks.team_heads import TeamCritics
@@ -162,7 +162,7 @@ class MADDPG(OffPolicyTeam):
         for index, fresh in enumerate(self.relaxed(outputs, batch.get("allowed"), batch["noise"])):
             saturation = trees.swap_axes(tf.reduce_mean(tf.square(outputs[index]), axis=-1))
             values = self.value.with_own_action(params["value"], x, index, fresh)
-            losses.append(self.output_penalty * saturation - values)
+            losses.append(adjustable(self.output_penalty, values.dtype) * saturation - values)
         return statistics.masked_mean(tf.concat(losses, 0), batch["alive"], -1), {}
 
     def move_actors_and_targets(self, state: Tree, batch: Feed, key: tf.Tensor) -> Tree:

@@ -243,9 +243,10 @@ class ModelLearning(DQN):
         z, entropy = encoding.sample(batch["noise"][0]), tf.reduce_mean(encoding.entropy())
         q_loss = 0.5 * tf.reduce_mean(tf.square(_READOUT.apply(encoder["q"], z) - batch["labels"]))
         kernels = [leaf for leaf in tf.nest.flatten(encoder) if leaf.shape.rank > 1]
-        loss = q_loss + self.weight_decay * tf.add_n(list(map(tf.nn.l2_loss, kernels)))
-        loss -= self.entropy_coefficient * entropy
-        loss -= self.prior_coefficient * self.prior_log_prob(encoder, prior, batch, z)
+        weights = self.weight_decay, self.entropy_coefficient, self.prior_coefficient
+        decay, bonus, pull = (adjustable(x, q_loss.dtype) for x in weights)
+        loss = q_loss + decay * tf.add_n(list(map(tf.nn.l2_loss, kernels))) - bonus * entropy
+        loss -= pull * self.prior_log_prob(encoder, prior, batch, z)
         return loss, {"q_loss": q_loss, "encoder_entropy": entropy}
 
     def move_prior(self, state: Tree, batch: Feed, with_weights: bool) -> tuple[Tree, Feed]:

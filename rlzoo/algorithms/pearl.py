@@ -168,7 +168,8 @@ class PEARL(ContextLearner):
         action, entropy = sac.next_action(online, seen(online, "next_"), next_noise)
         x = seen(state["target"], "next_")["next_features"]
         later = sac.next_values(state["target"]["value"], x, action) + sac.alpha(online) * entropy
-        targets = batch["reward"] + tf.where(batch["terminated"], 0.0, self.gamma * later)
+        later *= adjustable(self.gamma, later.dtype)
+        targets = batch["reward"] + tf.where(batch["terminated"], 0.0, later)
 
         state, outputs = descended(self, state, "value", critic_loss, feed["progress"], key)
         now = seen(state["params"], "")

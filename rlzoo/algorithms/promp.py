@@ -9,7 +9,7 @@ from rlzoo.core.component import SettingError, setting
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators, gradients, loops
-from rlzoo.maths.annealing import Annealed, anneal
+from rlzoo.maths.annealing import Annealed, adjustable, anneal
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import Optimizer
@@ -52,7 +52,8 @@ class ProMP(MetaLearner):
         start, progress = state["params"], feed["progress"]
         rounds = self.rebased(start, self.process_rounds(state, feed), key)
         sampled = [policy for policy, _ in self.unroll(start, rounds, key)]
-        coefficients = self.inner_kl_coefficient * 2.0 ** tf.cast(state["doublings"], tf.float32)
+        growth = 2.0 ** tf.cast(state["doublings"], tf.float32)
+        coefficients = adjustable(self.inner_kl_coefficient) * growth
         learning_rate, clip_range = (
             anneal(value, progress) for value in (self.learning_rate, self.clip_range)
         )
@@ -71,7 +72,7 @@ class ProMP(MetaLearner):
         (params, moments), outputs = loops.repeat(step, (start, state["optimizer"]), self.epochs)
         doublings = state["doublings"]
         if self.inner_kl_target is not None:
-            excess = loss(params)[1]["inner_kls"] / self.inner_kl_target
+            excess = loss(params)[1]["inner_kls"] / adjustable(self.inner_kl_target)
             change = tf.cast(excess > 1.5, tf.int32) - tf.cast(excess < 1 / 1.5, tf.int32)
             # Bounded, so that a long stretch on one side cannot overflow or take as long to undo.
             doublings = tf.clip_by_value(doublings + change, -20, 20)

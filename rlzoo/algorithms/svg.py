@@ -18,7 +18,7 @@ from rlzoo.dynamics import Dynamics, Ensemble
 from rlzoo.dynamics.model import require_real
 from rlzoo.feed import FLOAT, Feed, FeedSpec, batch_spec
 from rlzoo.maths import gradients, random
-from rlzoo.maths.annealing import Annealed, anneal
+from rlzoo.maths.annealing import Annealed, adjustable, anneal
 from rlzoo.maths.distributions import Gaussian
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, Actor, Head, Network, Optimizer, Torso
@@ -175,12 +175,12 @@ class SVG(OffPolicy):
         features, next_features = self.encode(state, feed)
         policy = self.policy(state["params"]["policy"], features)
         log_ratio = policy.log_prob(feed["sample"]) - feed["log_prob"]
+        most = adjustable(math.log(self.max_importance_weight), log_ratio.dtype)
         return {
             **feed,
             "features": features,
             "noise": (feed["sample"] - policy.mean) * tf.exp(-policy.log_std),
-            "weight": feed["weight"]
-            * tf.exp(tf.minimum(log_ratio, math.log(self.max_importance_weight))),
+            "weight": feed["weight"] * tf.exp(tf.minimum(log_ratio, most)),
             "target": bootstrapped(feed, self.value(state["target"], next_features)),
             "elite": random.integers(key, log_ratio.shape, self.model.elite_count),
         }
@@ -201,7 +201,8 @@ class SVG(OffPolicy):
             {**batch, "reward": reward}, self.value(state["params"]["value"], features)
         )
         kl = tf.reduce_mean(policy.kl(self.policy(state["anchor"], batch["features"])))
-        loss = self.kl_coefficient * kl - tf.reduce_mean(batch["weight"] * gain)
+        penalty = adjustable(self.kl_coefficient, kl.dtype) * kl
+        loss = penalty - tf.reduce_mean(batch["weight"] * gain)
         return loss, {"kl": kl, "importance_weight": tf.reduce_mean(batch["weight"])}
 
 

@@ -1,7 +1,7 @@
 """Hyper-parameters as tensors: constant, or changing as a run goes on."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -24,9 +24,17 @@ def adjustable(value: float | tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Ten
     """A number as an input of the compiled code, so that runs with other values share that."""
     if tf.executing_eagerly() or tf.is_tensor(value):
         return tf.convert_to_tensor(value, dtype)
+    return _captured([value], dtype)[0]
+
+
+def adjustables(*values: float) -> list[tf.Tensor]:
+    """Several as float64, and as one input, since a call pays for each."""
+    return tf.unstack(_captured(values, tf.float64)[: len(values)])
+
+
+def _captured(values: Sequence[float], dtype: tf.DType) -> tf.Tensor:
     with tf.init_scope():
-        captured = tf.constant(np.full(internals.LARGEST_INLINED + 1, value, dtype.as_numpy_dtype))
-    return captured[0]
+        return tf.constant(np.resize(values, internals.LARGEST_INLINED + 1), dtype)
 
 
 def anneal(value: Annealed, progress: tf.Tensor | float) -> tf.Tensor:

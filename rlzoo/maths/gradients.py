@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from rlzoo.core.errors import UsageError
 from rlzoo.maths import engines, modes, trees
-from rlzoo.maths.annealing import adjustable
+from rlzoo.maths.annealing import adjustable, adjustables
 from rlzoo.maths.trees import Tree
 
 
@@ -97,12 +97,12 @@ def adam(
     each, dtype = tf.nest.map_structure, tf.nest.flatten(params)[0].dtype
     gradients = gradients if max_norm is None else clip(gradients, max_norm)
     count = moments["count"] + 1
+    *decays, least = adjustables(*betas, epsilon)
     unbias_mean, unbias_square = (
-        tf.cast(1.0 / (1.0 - decay ** tf.cast(count, tf.float64)), dtype) for decay in betas
+        tf.cast(1.0 / (1.0 - decay ** tf.cast(count, tf.float64)), dtype) for decay in decays
     )
-    # As tensors, or each weight would add its own constants to the graph.
     first, second, new_first, new_second, least = (
-        tf.constant(x, dtype) for x in (*betas, 1 - betas[0], 1 - betas[1], epsilon)
+        tf.cast(x, dtype) for x in (*decays, *(1 - decay for decay in decays), least)
     )
     mean = each(lambda old, new: first * old + new_first * new, moments["mean"], gradients)
     square = each(

@@ -94,7 +94,9 @@ class StochasticPolicy(Head):
     def __call__(self, weights: Tree, features: tf.Tensor, allowed: Mask = None) -> Distribution:
         """`allowed` is an action mask. Weights without a `log_std` keep the initial one."""
         outputs = self.network.apply(weights["network"], features)
-        log_std = tf.clip_by_value(weights.get("log_std", self._initial), *LOG_STD_RANGE)
+        # Made only if it is used, or the graph would hold the setting.
+        log_std = self._initial if weights.get("log_std") is None else weights["log_std"]
+        log_std = tf.clip_by_value(log_std, *LOG_STD_RANGE)
         return self.columns.distribution(outputs, allowed, Gaussian, tf.expand_dims(log_std, -2))
 
     def act(

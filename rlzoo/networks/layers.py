@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from rlzoo.core.errors import UsageError
 from rlzoo.maths import modes, random
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 
 _EPSILON = 1e-5
@@ -47,7 +48,7 @@ def batch_norm(
         weights = _renormalizing(weights, statistics, renorm_after, epsilon, *own)
     statistics["count"] += 1.0
     # The first batches are averaged equally, so that the starting values leave no trace.
-    share = tf.maximum(1.0 / statistics["count"], 1.0 - momentum)
+    share = tf.maximum(1.0 / statistics["count"], adjustable(1.0 - momentum, x.dtype))
     for name, value in zip(("mean", "variance"), measured, strict=True):
         statistics[name] += share * (tf.reshape(tf.stop_gradient(value), shape) - statistics[name])
     return _normalized(weights, x, *measured, epsilon)
@@ -57,8 +58,8 @@ def dropout(statistics: Tree, x: tf.Tensor, rate: float) -> tf.Tensor:
     """In training mode, zeroes each element with that chance, and keeps the expected value."""
     if not modes.is_training(statistics):
         return x
-    is_kept = random.uniform(modes.fresh_key(statistics), x.shape) >= rate
-    return x * tf.cast(is_kept, x.dtype) / (1.0 - rate)
+    is_kept = random.uniform(modes.fresh_key(statistics), x.shape) >= adjustable(rate)
+    return x * tf.cast(is_kept, x.dtype) / adjustable(1.0 - rate, x.dtype)
 
 
 def _moments(x: tf.Tensor, axes: list[int]) -> tuple[tf.Tensor, tf.Tensor]:

@@ -114,11 +114,16 @@ class RMSprop(Optimizer):
         return {"count": tf.constant(0, tf.int64), "square": _each(tf.zeros_like, params)}
 
     def update(self, params: Tree, gradient: Tree, state: Tree, rate: Rate) -> tuple[Tree, Tree]:
+        dtype = tf.nest.flatten(params)[0].dtype
+        decay, share, least = (
+            adjustable(x, dtype) for x in (self.decay, 1 - self.decay, self.epsilon)
+        )
+
         def averaged(old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-            return self.decay * old + (1.0 - self.decay) * tf.square(new)
+            return decay * old + share * tf.square(new)
 
         def moved(weight: tf.Tensor, slope: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
-            return weight - rate * slope / (tf.sqrt(square) + self.epsilon)
+            return weight - rate * slope / (tf.sqrt(square) + least)
 
         state = {"count": state["count"] + 1, "square": _each(averaged, state["square"], gradient)}
         return _each(moved, params, gradient, state["square"]), state
@@ -134,6 +139,7 @@ class SGD(Optimizer):
         return {"count": tf.constant(0, tf.int64), "velocity": _each(tf.zeros_like, params)}
 
     def update(self, params: Tree, gradient: Tree, state: Tree, rate: Rate) -> tuple[Tree, Tree]:
-        velocity = _each(lambda old, new: self.momentum * old + new, state["velocity"], gradient)
+        momentum = adjustable(self.momentum, tf.nest.flatten(params)[0].dtype)
+        velocity = _each(lambda old, new: momentum * old + new, state["velocity"], gradient)
         params = _each(lambda weight, speed: weight - rate * speed, params, velocity)
         return params, {"count": state["count"] + 1, "velocity": velocity}

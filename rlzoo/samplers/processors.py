@@ -31,7 +31,8 @@ class ClipRewards(Processor):
     limit: float = setting(1.0, "To plus or minus this.", above=0)
 
     def process(self, state: Tree, rollout: Feed) -> tuple[Tree, Feed]:
-        reward = tf.clip_by_value(rollout["reward"], -self.limit, self.limit)
+        limit = adjustable(self.limit)
+        reward = tf.clip_by_value(rollout["reward"], -limit, limit)
         return state, {**rollout, "reward": reward}
 
 

@@ -47,7 +47,8 @@ class Curiosity(LearntSignal):
         forward, both = self._forward_error(spaces, params, steps)
         guess = StochasticPolicy(self.head_network, spaces.action)(params["inverse"], both)
         inverse = guess.imitation_error(ActionFeatures(spaces.action).clipped(steps["action"]))
-        loss = self.forward_coefficient * forward + (1.0 - self.forward_coefficient) * inverse
+        share = adjustable(self.forward_coefficient, forward.dtype)
+        loss = share * forward + (1.0 - share) * inverse
         return {"loss": loss, "forward_loss": forward, "inverse_loss": inverse}
 
     def _forward_error(self, spaces: Spaces, params: Tree, steps: Feed) -> Tree:

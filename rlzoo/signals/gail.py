@@ -8,6 +8,7 @@ from rlzoo.buffers import FromDemonstrations
 from rlzoo.core.component import setting
 from rlzoo.feed import Feed
 from rlzoo.maths import modes, random, trees
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, ActionFeatures, Network
 from rlzoo.signals.learnt import LearntSignal
@@ -51,8 +52,9 @@ class GAIL(LearntSignal, FromDemonstrations):
             logit = self._logit(modes.inference(params), blend)
         # A plain norm has no gradient at 0.
         slope = tf.sqrt(tf.reduce_sum(tf.square(tape.gradient(logit, blend)), axis=-1) + 1e-7)
+        penalty = adjustable(self.gradient_penalty, slope.dtype) * tf.square(slope - 1.0)
         return {
-            "loss": entropy + self.gradient_penalty * tf.square(slope - 1.0),
+            "loss": entropy + penalty,
             "policy_belief": tf.sigmoid(own_logit),
             "expert_belief": tf.sigmoid(shown_logit),
         }

@@ -18,7 +18,7 @@ from rlzoo.maths.compilation import Compiled
 from rlzoo.maths.functions import Function
 from rlzoo.maths.layout import materialized
 from rlzoo.maths.workload import workload
-from rlzoo.networks import GRU, MLP, SmallCNN
+from rlzoo.networks import GRU, MLP, Adam, SmallCNN
 from rlzoo.samplers import Rollouts
 
 
@@ -102,10 +102,12 @@ def test_a_process_that_is_short_of_mappings_refuses_to_compile(monkeypatch, tmp
 
 def swept(kind, x):
     rates = {"learning_rate": {0: x / 100, 1: x / 999}, "gamma": x, "sampler": Rollouts(2, 4)}
+    rates |= {"optimizer": Adam(beta1=x, beta2=x, epsilon=x), "clip_rewards": x}
     if kind is PPO:
         own = ["gae_lambda", "clip_range", "entropy_coefficient", "value_coefficient", "target_kl"]
         return PPO(**rates, **dict.fromkeys(own, x), max_gradient_norm=x, epochs=1)
-    return DQN(**rates, epsilon=x, max_gradient_norm=x, warmup_steps=8, network=MLP((4,)))
+    network = MLP((4,), batch_norm=True, momentum=x, dropout=x / 2)
+    return DQN(**rates, epsilon=x, max_gradient_norm=x, warmup_steps=8, network=network)
 
 
 @pytest.mark.parametrize("kind", [PPO, DQN])

@@ -83,7 +83,7 @@ def test_a_padded_team_trains_resumes_acts_exports_and_learns_by_hand():
     assert {agent: x[0] for agent, x in learner.predict(batch).items()} == actions
     values = policy.value(seen)
     assert_allclose([learner.values(batch)[a][0] for a in own], [values[a] for a in own], atol=1e-5)
-    rlzoo.export("whole", "out")
+    rlzoo.export("whole", "out", format="savedmodel")
     exported = tf.saved_model.load("out/a2").signatures["serving_default"]
     assert exported(observation=tf.constant(batch["a2"]))["action"][0] == actions["a2"]
 

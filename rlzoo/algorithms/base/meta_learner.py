@@ -111,7 +111,7 @@ class MetaLearner(Algorithm):
 
     def adapt(self, params: Tree, feed: Feed) -> Tree:
         """Each task's parameters after a step on its own paths, which are those of `round`."""
-        scale = tf.where(feed["round"] < self.inner_steps, 1.0, self.extra_step_scale)
+        scale = tf.where(feed["round"] < self.inner_steps, 1.0, adjustable(self.extra_step_scale))
         return self.inner_step(params, self.process(feed, params), scale)[0]
 
     def process(self, feed: Feed, params: Tree) -> Feed:

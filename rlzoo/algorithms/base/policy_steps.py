@@ -9,7 +9,7 @@ import tensorflow as tf
 from rlzoo.core.component import Component, setting
 from rlzoo.feed import Feed
 from rlzoo.maths import curvature, gradients, loops, trees
-from rlzoo.maths.annealing import Annealed, anneal
+from rlzoo.maths.annealing import Annealed, adjustable, anneal
 from rlzoo.maths.distributions import Distribution
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import Optimizer
@@ -112,12 +112,14 @@ class TrustRegion(PolicyStep):
             lambda flat: thinned.evaluate(unravel(flat))[1], thinned.divergence, start
         )
         direction, square = curvature.conjugate_gradient(
-            lambda v: free * fisher(v) + self.damping * v, trees.ravel(gradient)[0], self.cg_steps
+            lambda v: free * fisher(v) + adjustable(self.damping, v.dtype) * v,
+            trees.ravel(gradient)[0],
+            self.cg_steps,
         )
         full_step = tf.sqrt(tf.math.divide_no_nan(2.0 * max_kl, square)) * direction
 
         def attempt(_: Feed, index: tf.Tensor) -> tuple[Feed, Tree]:
-            share = tf.pow(tf.cast(self.shrink, start.dtype), tf.cast(index, start.dtype))
+            share = tf.pow(adjustable(self.shrink, start.dtype), tf.cast(index, start.dtype))
             loss, policy = surrogate.evaluate(unravel(start - share * full_step))
             kl = surrogate.divergence(old_policy.kl(policy))
             accepted = (loss < outputs["policy_loss"]) & (kl <= max_kl)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import tensorflow as tf
 
 from rlzoo.maths import loops
+from rlzoo.maths.annealing import adjustable
 from rlzoo.maths.trees import Tree
 
 Loss = Literal["likelihood", "ad_hoc"]
@@ -91,7 +92,8 @@ def errors(model: AbstractModel, steps: Tree, weights: tf.Tensor) -> Tree:
 
 def plan(model: AbstractModel, gamma: float) -> tf.Tensor:
     """Q [states, actions] by value iteration. What is unseen is worth the least of what is seen."""
-    seen, discounts = model.seen, gamma * (1.0 - model.terminations)
+    seen, continues = model.seen, 1.0 - model.terminations
+    discounts = adjustable(gamma, continues.dtype) * continues
 
     def sweep(carry: Tree, _: tf.Tensor) -> tuple[Tree, Tree]:
         q, _ = carry

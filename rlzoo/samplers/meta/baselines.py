@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from rlzoo.core.component import Component, setting
 from rlzoo.feed import Feed
+from rlzoo.maths.annealing import adjustable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Baseline(Component, abc.ABC):
         y = tf.reshape(tf.where(valid, tf.cast(targets, tf.float64), 0.0), [tasks, -1, 1])
         gram = tf.matmul(x, x, transpose_a=True)
         # The second term outweighs rounding, so that columns that repeat cannot fail the solver.
-        diagonal = self.ridge + (1.0 + 1e-12) * tf.linalg.diag_part(gram)
+        diagonal = adjustable(self.ridge, gram.dtype) + (1.0 + 1e-12) * tf.linalg.diag_part(gram)
         factor = tf.linalg.cholesky(tf.linalg.set_diag(gram, diagonal))
         weights = tf.linalg.cholesky_solve(factor, tf.matmul(x, y, transpose_a=True))
         return tf.cast(tf.reshape(tf.matmul(x, weights), valid.shape), targets.dtype)
