@@ -9,7 +9,7 @@ import tensorflow as tf
 from rlzoo.maths import engines, internals
 
 # With fewer rows or more, a transposed copy costs more than it saves.
-_ROWS = range(256, 4_097)
+_ROWS = range(32, 4_097)
 
 
 def materialized(x: tf.Tensor) -> tf.Tensor:
@@ -34,6 +34,16 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
         return internals.call_with_gradient(function, list(map(tf.convert_to_tensor, inputs)))
 
     return call
+
+
+def with_materialized_gradient(x: tf.Tensor) -> tf.Tensor:
+    """`x`. Fused into a sum over the batch, the gradient of a ReLU after it would be slow."""
+
+    @custom_gradient
+    def same(x: tf.Tensor) -> tuple[tf.Tensor, Callable[..., list[tf.Tensor]]]:
+        return tf.identity(x), lambda upstream: [materialized(tf.convert_to_tensor(upstream))]
+
+    return same(x) if engines.is_xla() else x
 
 
 def tall_product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

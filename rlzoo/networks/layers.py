@@ -5,6 +5,7 @@ import tensorflow as tf
 from rlzoo.core.errors import UsageError
 from rlzoo.maths import modes, random
 from rlzoo.maths.annealing import adjustable
+from rlzoo.maths.layout import with_materialized_gradient
 from rlzoo.maths.trees import Tree
 
 _EPSILON = 1e-5
@@ -84,7 +85,7 @@ def _normalized(
     weights: Tree, x: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, epsilon: float = _EPSILON
 ) -> tf.Tensor:
     scale = tf.math.rsqrt(variance + epsilon) * _row(weights["gain"])
-    return (x - mean) * scale + _row(weights["shift"])
+    return with_materialized_gradient((x - mean) * scale + _row(weights["shift"]))
 
 
 def _row(vector: tf.Tensor) -> tf.Tensor:
