@@ -18,6 +18,7 @@ from rlzoo.spaces import blank, structure
 from rlzoo.spaces.teams import Team
 
 _TRIAL_GAMES, _TRIAL_STEPS, _OPPOSED = 40, 1_000, -0.5
+_STEPS_IN_ALL, _ROUNDING = 4_000, 1e-5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +69,18 @@ def is_competitive(player: TrainedPolicy, env: Env) -> bool:
     totals = play_episodes(player, env, range(_TRIAL_GAMES), _TRIAL_STEPS).totals
     first, others = (totals[:, seats].mean(axis=1) for seats in (team.sides[0], ~team.sides[0]))
     return bool(first.std() and others.std() and np.corrcoef(first, others)[0, 1] < _OPPOSED)
+
+
+def is_constant_sum(player: TrainedPolicy, env: Env) -> bool:
+    """Whether returns vary from game to game and their sum does not. Two games refute most."""
+    games, steps = list[np.ndarray](), 0.0
+    while len(games) < _TRIAL_GAMES and steps < _STEPS_IN_ALL:
+        played = play_episodes(player, env, [len(games)], _TRIAL_STEPS)
+        games.append(played.totals[0])
+        steps += played.lengths[0]
+        if np.ptp(np.sum(games, axis=1)) > _ROUNDING * np.abs(games).max():
+            return False
+    return bool(np.ptp(games, axis=0).max() > _ROUNDING * np.abs(games).max())
 
 
 class _Seated:

@@ -3,11 +3,12 @@
 import functools
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
 from game_toys import Scripted
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, Tuple
 from numpy.testing import assert_allclose
 from toys import KEY, assert_same_run, rows, started, stop_at, tensors
 
@@ -156,6 +157,31 @@ def test_self_play_learns_and_is_scored_against_fixed_opponents(command):
 )
 def test_games_in_which_sides_compete_are_scored_against_a_random_player(env, is_contest):
     with Experiment(IPPO(), env).world() as world:
+        assert bool(opponent_for("auto", IPPO(), world)) == is_contest
+
+
+class Pennies(gymnasium.Env):
+    """One round at once. The second player earns `factor` times what the first does, and `more`."""
+
+    observation_space, action_space = Tuple([ONE.observation] * 2), Tuple([ONE.action] * 2)
+
+    def __init__(self, factor, more):
+        self.factor, self.more = factor, more
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros((2, 1), np.float32), {}
+
+    def step(self, action):
+        won = 0.1 if action[0] == action[1] else -0.1
+        return self.reset()[0], [won, self.factor * won + self.more], True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("factor", "more", "is_contest"),
+    [(-1, 0, True), (-1, 0.7, True), (-2, 0, False), (1, 0, False)],
+)
+def test_so_is_a_users_own_game_whose_mean_return_cannot_change(factor, more, is_contest):
+    with Experiment(IPPO(), functools.partial(Pennies, factor, more)).world() as world:
         assert bool(opponent_for("auto", IPPO(), world)) == is_contest
 
 

@@ -135,7 +135,11 @@ def read_run(path: Path, name: str) -> Run:
     )
     last = _last_logged(rows)
     run = Run(path, name, seed, settings, of_task, columns, finished, steps, seconds, *last, metric)
-    return _scored(run, folder.score) if folder.score.exists() else run
+    run = _scored(run, folder.score) if folder.score.exists() else run
+    if "win_rate" in run.final:
+        # The setting may be 'auto', so only the scores tell.
+        run.of_task["train.eval_opponent"] = "against a random player"
+    return run
 
 
 def _read_rows(path: Path, finished: bool) -> list[Row]:

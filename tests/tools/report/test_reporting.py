@@ -413,6 +413,12 @@ def test_a_band_holds_finished_seeds_and_drops_unfinished_ones():
     ]
 
 
+def test_scores_against_a_random_player_are_not_compared_with_those_of_self_play():
+    write_run("a", rows="100,0", algorithm="ippo")
+    write_run("b", rows="100,1,0.9", columns="eval/return,eval/win_rate", algorithm="mappo")
+    assert [case.task for case in read()[0]] == ["Toy-v0", "Toy-v0 against a random player"]
+
+
 def test_methods_are_compared_on_the_tasks_that_they_share():
     for method, task, scores in [
         ("a", "Cost", [-60, -60]),
