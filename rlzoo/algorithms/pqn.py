@@ -12,7 +12,7 @@ from rlzoo.core.component import setting, with_default
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
 from rlzoo.maths import loops, random, returns, statistics, trees
-from rlzoo.maths.annealing import Annealed, anneal
+from rlzoo.maths.annealing import Annealed, adjustable, anneal
 from rlzoo.maths.trees import Tree
 from rlzoo.networks import MLP, ActionValues, Actor, Network
 from rlzoo.networks.features import Normalization
@@ -66,11 +66,11 @@ class PQN(OnPolicyAgent):
     def estimate(self, state: Tree, feed: Feed) -> tuple[Tree, Feed, Feed]:
         for transform in self.mix.transforms(self.gamma):
             feed = transform(state, feed)
-        values, next_values = self.values_around(state, feed)
-        # With the best action's value for V, the lambda-return is V plus GAE.
-        ends = feed["terminated"], feed["truncated"]
-        targets = values + returns.generalized_advantages(
-            feed["reward"], values, next_values, *ends, self.gamma, self.q_lambda
+        _, next_values = self.values_around(state, feed)
+        discounts = tf.where(feed["terminated"], 0.0, adjustable(self.gamma))
+        cut = feed["terminated"] | feed["truncated"]
+        targets = returns.lambda_returns(
+            feed["reward"], next_values, discounts, cut, tf.zeros_like(cut), self.q_lambda
         )
         kept = trees.subset(feed, ("observation", "action", "carry", "first"))
         return state, {**self.actor.perceive(state, kept), "target": targets}, {}
