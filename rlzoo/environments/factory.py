@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rlzoo.compiled.environment import CompiledEnv, CompiledTeam
+from rlzoo.core.errors import UsageError
 from rlzoo.environments.habits import StandardEnv
 from rlzoo.environments.keyed import KeyedEnv, is_keyed_by_agent
 from rlzoo.environments.parallel import JointEnv, TeamWrapper
@@ -14,7 +15,7 @@ from rlzoo.environments.seeds import SeededEnv
 from rlzoo.environments.team_reports import reporting
 from rlzoo.maths.random import make_key
 from rlzoo.spaces import Spaces
-from rlzoo.spaces.teams import Padding
+from rlzoo.spaces.teams import Padding, Team, is_padded
 from rlzoo.spaces.words import with_words
 
 
@@ -23,11 +24,17 @@ def make_env(
     kwargs: Mapping[str, Any],
     wrappers: Sequence[Callable[[Env], Env]],
 ) -> Env | CompiledEnv:
-    return joined(Recipe(source, kwargs, wrappers).make())
+    return joined(Recipe(source, kwargs, wrappers).make(), "auto")
 
 
 def joined(env: Any, pad: Padding = False) -> Any:
     """Several agents become one last, so that wrappers get the interface they were written for."""
+    is_fixed = pad is True and isinstance(env, CompiledTeam)
+    if is_fixed and Team.of(env.team.by_agent, env.team.state, pad) != env.team:
+        raise UsageError(
+            "A compiled environment has its own groups of agents, so train.pad_observations "
+            "cannot join them. Train on one in Python."
+        )
     return JointEnv(env, pad) if is_pettingzoo(env) else env
 
 
@@ -50,7 +57,7 @@ def as_python(env: Env | CompiledEnv, *, use_state: bool = False) -> Env:
     original = env.as_gymnasium()
     if isinstance(env, CompiledTeam):
         agents = KeyedEnv(original) if is_keyed_by_agent(original) else original
-        return joined(reporting(agents, use_masks=False, use_state=use_state))
+        return joined(reporting(agents, use_masks=False, use_state=use_state), is_padded(env.team))
     return StandardEnv(original, use_masks=False)
 
 

@@ -186,7 +186,7 @@ class _Rows:
                     leaves, _read(reader, agent, observations[agent]), strict=True
                 ):
                     # Past the shortest vector, a blank is 0.
-                    rows[(place, *map(slice, own.shape[1:]))] = own[0]
+                    rows[place, ...][tuple(slice(n) for n in own.shape[1:])] = own[0]
         return leaves
 
     def unstack(self, actions: Tree) -> list[Any]:

@@ -33,7 +33,7 @@ def joined(parts: Sequence[tf.Tensor]) -> tf.Tensor:
 
 def are_finite(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
     """Small ones are joined first, since each sum would be compiled and called by itself."""
-    flat, sums = tf.constant([-1]), []
+    flat, sums = tf.constant([-1]), list[tf.Tensor]()
     for dtype in dict.fromkeys(x.dtype for x in tensors):
         own = [x for x in tensors if x.dtype == dtype]
         small = [x for x in own if x.shape.num_elements() <= _SMALL]

@@ -50,7 +50,9 @@ class Group:
         return slice(self.start, self.start + self.size)
 
     def __str__(self) -> str:
-        return f"{listed(self.agents)} ({self.spaces.observation} to {self.spaces.action})"
+        own = listed([str(x.observation) for x in self.unpadded])
+        padded = f", padded by train.pad_observations from {own}," * bool(own)
+        return f"{listed(self.agents)} ({self.spaces.observation}{padded} to {self.spaces.action})"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -79,7 +79,7 @@ class Supervisor:
         self._evaluator: Evaluator | None = None
         self._logs = Logs(folder, self._step, snapshot["logs"] if snapshot else None)
         self._saved_step, self._saved_at = self._step, time.monotonic()
-        # Iterations a second.
+        # Iterations a second in this phase, once that is known.
         self._pace = 0.0
         self._due: list[str] = snapshot["due"] if snapshot else []
         was_over = bool(snapshot and snapshot.get("finished_early"))
@@ -211,8 +211,9 @@ class Supervisor:
         before = {task: trainer.milestones(every) for task, every in periods.items()}
         last_step = min(last_step, *((self._step // n + 1) * n for n in periods.values()))
         most = min(most, self._pace * min(_SECONDS_A_CALL, experiment.checkpoint_seconds))
-        began, iterations = time.perf_counter(), trainer.iterate_many(most, last_step)
-        self._pace = len(iterations) / (time.perf_counter() - began)
+        phase, began = trainer.phase, time.perf_counter()
+        iterations = trainer.iterate_many(most, last_step)
+        self._pace = len(iterations) / (time.perf_counter() - began) * (trainer.phase == phase)
         for iteration in iterations:
             self._logs.add(iteration.metrics)
         self._has_news = True

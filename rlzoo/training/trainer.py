@@ -88,13 +88,17 @@ class Trainer:
         return any(phase.counts_steps for phase in self._phases)
 
     @property
+    def phase(self) -> int | None:
+        return self._phase_at(self.position)
+
+    @property
     def finished(self) -> bool:
-        return self._phase_at(self.position) is None
+        return self.phase is None
 
     @property
     def activity(self) -> str:
         """How far a phase that takes no steps has come. In any other, nothing."""
-        index = self._phase_at(self.position)
+        index = self.phase
         if index is None:
             return ""
         phase = self._phases[index]
@@ -117,7 +121,7 @@ class Trainer:
 
     def iterate_many(self, most: float, last_step: float = math.inf) -> list[Iteration]:
         """One iteration, or up to `most` that fit in one call, until one reaches `last_step`."""
-        phase = self._phase_at(self.position)
+        phase = self.phase
         assert phase is not None
         burst = self._assembly.bursts[phase]
         if burst and self._refill.is_over(self.position.step):

@@ -102,6 +102,22 @@ def test_masks_and_workers_see_each_agents_own_spaces(place):
     assert rows("0") == rows("1") and float(rows("0")[-1]["eval/return"]) == 3.5
 
 
+def test_initial_weights_bring_their_own_groups():
+    own = {agent: (x.observation, x.action) for agent, x in agents([1, 2]).items()}
+    settings = {"algorithm": "ippo", "env": functools.partial(AnyTeam, own), "gin_param": QUICK}
+    settings |= {"total_steps": 8, "eval_every": 0, "compile": False}
+    rlzoo.train(run_dir="old", pad_observations=True, **settings)
+    rlzoo.train(run_dir="new", initial_weights="old", **settings)
+    assert len(groups_of("new")) == 1
+    with pytest.raises(rlzoo.UsageError, match=r"padded by train\.pad_observations from Box"):
+        rlzoo.train(run_dir="other", initial_weights="old", pad_observations=False, **settings)
+
+
+def test_a_compiled_team_cannot_be_regrouped():
+    with pytest.raises(rlzoo.UsageError, match="has its own groups"):
+        rlzoo.train(algorithm="ippo", env="rlzoo.compiled:Tag", pad_observations=True)
+
+
 def test_a_run_of_the_first_release_keeps_its_groups():
     stored = {"policy": {"spaces": pack_spaces(Team.of(agents(range(1, 10)))), "params": {}}}
     text = migrations.upgraded_settings("train.algorithm = 'mappo'\n", lambda: stored)

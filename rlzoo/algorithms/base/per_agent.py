@@ -54,7 +54,7 @@ class PerAgent:
             if getattr(algorithm, option, False) and len(team.groups) > 1:
                 raise UsageError(
                     f"{name}.{option} needs agents with equal spaces, and these differ: {team}. "
-                    "Where only the lengths of vectors do, set train.pad_observations = True."
+                    "A run can pad vectors to one length, by train.pad_observations = True."
                 )
         if algorithm.needs_state and team.state is None:
             raise UsageError(

@@ -156,7 +156,7 @@ def _spaces(env: Any) -> Spaces:
     if isinstance(env, Mapping):
         if not all(isinstance(own, Spaces) for own in env.values()):
             raise UsageError("Give each agent's spaces as rlzoo.Spaces(observation, action).")
-        return Team.of(env)
+        return Team.of(env, pad="auto")
     if isinstance(env, str) or callable(env):
         with contextlib.closing(make_env(env, {}, ())) as made, seeded_globals(0):
             return team_with_masks(made) if isinstance(made, JointEnv) else spaces_of(made)

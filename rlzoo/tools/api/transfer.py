@@ -1,6 +1,7 @@
 """Weights under other settings than they were learnt with: by `initial_weights` or `resume`."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from rlzoo.core.errors import UsageError
 from rlzoo.runs.checkpoints import Checkpoints
 from rlzoo.runs.folder import RunFolder
 from rlzoo.samplers.trained_policy import unpack_spaces
+from rlzoo.spaces.teams import Padding, is_padded
 from rlzoo.tools.api.experiments import policy_settings, suited
 from rlzoo.tools.api.saved_run import PathLike, SavedRun
 from rlzoo.training.counterparts import completed
@@ -27,6 +29,8 @@ def suited_to_initial_weights(experiment: Experiment) -> Experiment:
     if experiment.initial_weights is None:
         return experiment
     with _source(experiment.initial_weights, experiment.algorithm) as run:
+        if experiment.pad_observations == "auto":
+            experiment = dataclasses.replace(experiment, pad_observations=_padding_of(run))
         return suited(experiment, run)
 
 
@@ -63,6 +67,12 @@ def _source(run_dir: PathLike, ours: Any) -> Iterator[SavedRun]:
         yield SavedRun(path, trust=None, vouched=list(_code_of(ours)))
     except UsageError as error:
         raise UsageError(f"train.initial_weights cannot take {path}. {error}") from None
+
+
+def _padding_of(run: SavedRun) -> Padding:
+    policy = Checkpoints(run.folder.checkpoints).load_policy("last")
+    spaces = unpack_spaces(policy["spaces"])
+    return is_padded(spaces) if spaces.agents else "auto"
 
 
 def _algorithm_of(run: SavedRun) -> Any:
