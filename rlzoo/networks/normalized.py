@@ -40,18 +40,18 @@ class BatchNormMLP(Network):
         return {"dense": dense, "norms": norms}
 
     def apply(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
-        (first, *norms), (*hidden, last) = weights["norms"], weights["dense"]
-        x = self._normalized(first, x)
-        for layer, norm in zip(hidden, norms, strict=True):
+        (first, *norms), (layer, *later) = weights["norms"], weights["dense"]
+        settings = self.momentum, _EPSILON, self.renorm_after
+        x = layers.batch_norm(first, first[modes.STATISTICS], x, *settings)
+        for norm, following in zip(norms, later, strict=True):
+            statistics = norm[modes.STATISTICS]
             if self.norm == "before":
-                x = tf.nn.relu(self._normalized(norm, tf.matmul(x, layer["kernel"])))
+                x = layers.batch_norm(norm, statistics, tf.matmul(x, layer["kernel"]), *settings)
+                x, layer = tf.nn.relu(x), following
             else:
-                x = self._normalized(norm, tf.nn.relu(_DENSE.apply([layer], x)))
-        return _DENSE.apply([last], x)
-
-    def _normalized(self, norm: Tree, x: tf.Tensor) -> tf.Tensor:
-        statistics = norm[modes.STATISTICS]
-        return layers.batch_norm(norm, statistics, x, self.momentum, _EPSILON, self.renorm_after)
+                x = tf.nn.relu(_DENSE.apply([layer], x))
+                layer = layers.batch_norm_folded(norm, statistics, x, following, *settings)
+        return _DENSE.apply([layer], x)
 
 
 def unit_norm(weights: Tree) -> Tree:

@@ -37,6 +37,36 @@ def test_batch_renormalisation(batch, variance, after, expected):
     assert_allclose([statistics["mean"][0], statistics["variance"][0]], moved, rtol=1e-5)
 
 
+@pytest.mark.parametrize("stack", [(), (2,)])
+@pytest.mark.parametrize(("is_training", "renorm_after"), [(False, None), (True, None), (True, 2)])
+def test_a_norm_that_is_folded_into_the_next_layer_gives_the_same(stack, is_training, renorm_after):
+    generator = np.random.default_rng(0)
+
+    def drawn(*shape):
+        return tf.constant(generator.uniform(0.5, 2, stack + shape), tf.float32)
+
+    norm, x = {"gain": drawn(3), "shift": drawn(3)}, drawn(6, 3)
+    dense, weights = {"kernel": drawn(3, 4), "bias": drawn(4)}, drawn(6, 4)
+    running = {"count": 5 + drawn(3), "mean": drawn(3), "variance": drawn(3)}
+
+    def folded(statistics):
+        return x, layers.batch_norm_folded(norm, statistics, x, dense, 0.9, 1e-3, renorm_after)
+
+    def plain(statistics):
+        return layers.batch_norm(norm, statistics, x, 0.9, 1e-3, renorm_after), dense
+
+    def results(form):
+        statistics = {**running, "key": KEY} if is_training else {**running}
+        with tf.GradientTape() as tape:
+            tape.watch([norm, x, dense])
+            inputs, layer = form(statistics)
+            y = weights * MLP(()).apply([layer], inputs)
+        return tf.nest.flatten([y, tape.gradient(y, [norm, x, dense]), statistics])
+
+    for got, expected in zip(results(folded), results(plain), strict=True):
+        assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
+
+
 def test_steps_and_next_steps_are_normalised_as_one_batch():
     crossq = CrossQ(critic_network=BatchNormMLP(()), critics=1, normalize_observations=False)
     crossq = fitted(crossq, Discrete(1))
