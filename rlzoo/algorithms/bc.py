@@ -36,13 +36,15 @@ class BC(Algorithm, Cloning):
     sampler: Sampler = fixed(Rollouts())
     buffer: Buffer = fixed(OnPolicy())
 
-    policy_network: Network = setting(MLP(), "Maps features to the action distribution.")
+    policy_network: Network = setting(MLP(), "The actor: maps features to the action distribution.")
     initial_log_std: float = settings.log_std_setting(-0.5)
     normalize_observations: Normalization = settings.normalization_setting(True)
     image_encoder: EncoderChoice = settings.encoder_setting()
     memory: Memory | None = settings.memory_setting()
     previous_action: bool = settings.previous_action_setting()
-    iterations: int = setting(400, "Draws to learn from. Schedules span them.", at_least=1)
+    iterations: int = setting(
+        400, "Draws of demonstrations to learn from. Schedules span them.", at_least=1
+    )
     learning_rate: Annealed = setting({0.0: 3e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
 
     @property

@@ -26,7 +26,7 @@ class CrossQ(Soft):
     tracked: ClassVar[tuple[str, ...]] = ()
 
     policy_delay: int = setting(
-        3, "Critic updates for each of the actor.", at_least=1, at_most=10**6
+        3, "Critic updates for each update of the actor.", at_least=1, at_most=10**6
     )
     policy_network: Network = with_default(Soft, "policy_network", _NETWORK)
     critic_network: Network = with_default(Soft, "critic_network", _NETWORK)

@@ -17,7 +17,9 @@ from rlzoo.samplers import DiceProcessor
 class DiCE(OneOuterStep):
     """MAML whose inner surrogate has unbiased derivatives of every order, and more variance."""
 
-    processor: DiceProcessor = setting(DiceProcessor(), "Turns each round's rewards into credit.")
+    processor: DiceProcessor = setting(
+        DiceProcessor(), "Turns each round's rewards into the terms of DiCE's surrogate."
+    )
 
     def inner_gain(self, log_prob: tf.Tensor, paths: Feed) -> tf.Tensor:
         return estimators.dice(log_prob, paths["log_prob"], paths["dice_reward"])

@@ -28,22 +28,35 @@ class DQN(OffPolicyAgent):
     action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = (Discrete, MultiDiscrete, MultiBinary)
     trained = {"policy": OffPolicyAgent.tracked}  # noqa: RUF012
 
-    sampler: Sampler = setting(Rollouts(num_envs=1, steps=32), "Collects experience.")
+    sampler: Sampler = setting(
+        Rollouts(num_envs=1, steps=32), "Collects experience from the vectorised environments."
+    )
     learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
-    batch_size: int = setting(128, "Transitions in one update.", at_least=1, at_most=2**20)
+    batch_size: int = setting(
+        128, "The minibatch size: transitions in one gradient step.", at_least=1, at_most=2**20
+    )
     updates_per_step: float = setting(
-        0.5, "Updates for each environment step.", above=0, at_most=10_000
+        0.5,
+        "Update-to-data ratio: gradient steps for each environment step.",
+        above=0,
+        at_most=10_000,
     )
     network: Network = setting(MLP((128, 128), "relu", "fan_in"), "Maps features to Q-values.")
     epsilon: Annealed = setting(
-        {0.0: 1.0, 0.15: 0.05}, "Chance of a uniform action.", at_least=0, at_most=1
+        {0.0: 1.0, 0.15: 0.05},
+        "Epsilon-greedy exploration: the chance of a random action.",
+        at_least=0,
+        at_most=1,
     )
-    target_period: int = setting(256, "Environment steps between target copies.", at_least=1)
-    double: bool = setting(True, "The online network picks the action that the target values.")
-    dueling: bool = setting(False, "A second network gives V, and Q = V + A - mean(A).")
+    target_period: int = setting(
+        256, "Environment steps between updates of the target network.", at_least=1
+    )
+    double: bool = setting(True, "Double Q-learning: the online network picks the next action.")
+    dueling: bool = setting(False, "Dueling networks: Q = V + A - mean(A).")
     max_gradient_norm: float | None = setting(10.0, "Clips the global gradient norm.", above=0)
     head: ValueHead = setting(
-        ScalarHead(), "@CategoricalHead() or @QuantileHead() learns the return's distribution."
+        ScalarHead(),
+        "@CategoricalHead() (C51) or @QuantileHead() (QR-DQN) makes it distributional.",
     )
     noisy: NoisyLayers | None = setting(None, "@NoisyLayers() explores by noise on the weights.")
 
@@ -109,6 +122,7 @@ class DQN(OffPolicyAgent):
         return self.head.targets(atoms, batch["reward"], discount)
 
     def loss(self, params: Tree, batch: Feed, targets: tf.Tensor) -> tuple[tf.Tensor, Feed]:
+        """The head's loss against the targets, and outputs to log."""
         atoms = self.atoms(params, self.torso.now(params, batch, "policy"))
         atoms = self.policy.value(atoms, batch["action"])
         if atoms.shape.rank != targets.shape.rank:

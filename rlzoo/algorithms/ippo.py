@@ -32,13 +32,17 @@ class IPPO(PPO):
     multi_agent = takes_turns = True
 
     gamma: float = setting(0.95, "Discount factor.", at_least=0, at_most=1)
-    entropy_coefficient: Annealed = setting(0.01, "Weight of the entropy bonus.", at_least=0)
+    entropy_coefficient: Annealed = setting(
+        0.01, "Weight of the entropy bonus in the loss.", at_least=0
+    )
     max_gradient_norm: float | None = setting(0.5, "Clips each network's gradient norm.", above=0)
     normalize_rewards: bool = setting(False, "Scale rewards by the deviation of their return.")
-    normalize_values: bool = setting(True, "Fit the values to standardised returns.")
+    normalize_values: bool = setting(True, "Fit the value function to standardised returns.")
     shared_policy: bool = shared_setting("policy")
     shared_critic: bool = shared_setting("critic")
-    opponents: OpponentPool | None = setting(None, "@OpponentPool() plays against past selves.")
+    opponents: OpponentPool | None = setting(
+        None, "@OpponentPool() is self-play against past snapshots."
+    )
 
     clip = staticmethod(clip_each)
     per_agent = property(PerAgent.of)

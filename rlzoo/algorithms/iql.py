@@ -36,14 +36,22 @@ class IQL(OffPolicyAgent):
     trained = {**OffPolicyAgent.trained, "value": (*tracked, "state_value")}  # noqa: RUF012
 
     offline: float = offline_setting()
-    policy_network: Network = setting(_NETWORK, "Maps features to the action distribution.")
+    policy_network: Network = setting(
+        _NETWORK, "The actor: maps features to the action distribution."
+    )
     initial_log_std: float = settings.log_std_setting(-0.5)
-    critic_network: Network = setting(_NETWORK, "Each of the critics, and V.")
+    critic_network: Network = setting(
+        _NETWORK, "The network of each critic, and of the value function."
+    )
     critics: int = setting(2, "How many critics to take the minimum of.", at_least=1, at_most=32)
-    tau: float = setting(0.005, "Polyak coefficient of the targets.", above=0, at_most=1)
-    expectile: float = setting(0.7, "Of Q that V is fitted to. 0.5 is its mean.", above=0, below=1)
-    beta: float = setting(3.0, "Inverse temperature of the weights. 0 is cloning.", at_least=0)
-    normalize_advantages: bool = setting(True, "Divide them by their deviation in the batch.")
+    tau: float = setting(0.005, "Polyak coefficient of the target networks.", above=0, at_most=1)
+    expectile: float = setting(
+        0.7, "The expectile of Q that V is fitted to. 0.5 is its mean.", above=0, below=1
+    )
+    beta: float = setting(
+        3.0, "Inverse temperature of the advantage weights. 0 is cloning.", at_least=0
+    )
+    normalize_advantages: bool = setting(True, "Divide advantages by their deviation in the batch.")
     learning_rate: Annealed = with_default(OffPolicyAgent, "learning_rate", {0.0: 1e-3, 1.0: 1e-4})
     warmup_steps: int = with_default(OffPolicyAgent, "warmup_steps", 0)
     normalize_observations: Normalization = settings.normalization_setting(True)

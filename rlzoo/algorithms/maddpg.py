@@ -41,18 +41,32 @@ class MADDPG(OffPolicyTeam):
     action_spaces = ALL_SPACES
 
     gamma: float = setting(0.95, "Discount factor.", at_least=0, at_most=1)
-    sampler: Sampler = setting(Rollouts(num_envs=4, steps=25), "Collects experience.")
+    sampler: Sampler = setting(
+        Rollouts(num_envs=4, steps=25), "Collects experience from the vectorised environments."
+    )
     learning_rate: Annealed = setting({0.0: 5e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
-    updates_per_step: float = setting(0.1, "Updates for each joint step.", above=0, at_most=10_000)
-    policy_network: Network = setting(_NETWORK, "Maps features to logits, or to tanh's input.")
-    critic_network: Network = setting(_NETWORK, "Maps all features and actions to a value.")
-    critics: int = setting(1, "How many of them each agent has.", at_least=1, at_most=32)
+    updates_per_step: float = setting(
+        0.1, "Update-to-data ratio: gradient steps for each joint step.", above=0, at_most=10_000
+    )
+    policy_network: Network = setting(
+        _NETWORK, "The actor: maps features to logits, or to tanh's input."
+    )
+    critic_network: Network = setting(
+        _NETWORK, "The centralised critic: maps all features and actions to a Q-value."
+    )
+    critics: int = setting(
+        1, "Critics of each agent. Targets take their minimum.", at_least=1, at_most=32
+    )
     shared_policy: bool = shared_setting("policy")
     shared_critic: bool = shared_setting("critic")
     global_state: bool = state_setting()
-    tau: float = setting(0.01, "Polyak coefficient of the targets.", above=0, at_most=1)
-    exploration_noise: Annealed = setting(0.2, "Deviation of the noise on a Box.", at_least=0)
-    output_penalty: float = setting(1e-3, "Weight of the actors' squared outputs.", at_least=0)
+    tau: float = setting(0.01, "Polyak coefficient of the target networks.", above=0, at_most=1)
+    exploration_noise: Annealed = setting(
+        0.2, "Deviation of the Gaussian noise on Box actions.", at_least=0
+    )
+    output_penalty: float = setting(
+        1e-3, "Weight of the actors' squared outputs in their loss.", at_least=0
+    )
     max_gradient_norm: float | None = setting(0.5, "Clips each network's gradient norm.", above=0)
     normalize: bool | Mapping[Literal["observation", "reward"], bool] | None = setting(
         False, "Standardise all observations and scale rewards. {'reward': True} does only that."

@@ -17,12 +17,18 @@ from rlzoo.maths.trees import Tree
 class MATD3(MADDPG):
     """Multi-Agent TD3: MADDPG with twin critics, smoothed targets and delayed actors."""
 
-    critics: int = setting(2, "How many of them each agent has.", at_least=1, at_most=32)
-    policy_delay: int = setting(
-        2, "Critic updates for each of the actors.", at_least=1, at_most=10**6
+    critics: int = setting(
+        2, "Critics of each agent. Targets take their minimum.", at_least=1, at_most=32
     )
-    target_noise: float = setting(0.2, "Deviation of the noise on a Box's targets.", at_least=0)
-    target_noise_clip: float = setting(0.5, "The most that noise may be.", at_least=0)
+    policy_delay: int = setting(
+        2, "Critic updates for each update of the actors.", at_least=1, at_most=10**6
+    )
+    target_noise: float = setting(
+        0.2, "Deviation of target policy smoothing, for Box actions.", at_least=0
+    )
+    target_noise_clip: float = setting(
+        0.5, "Clips the noise of target policy smoothing.", at_least=0
+    )
 
     @property
     def smoothing(self) -> tuple[float, float]:

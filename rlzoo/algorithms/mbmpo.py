@@ -40,19 +40,27 @@ class MBMPO(MAML):
     sampler: Rollouts = setting(  # type: ignore[assignment]
         Rollouts(num_envs=5, steps=200), "Collects real steps, each copy with one task's policy."
     )
-    model: Ensemble = setting(_MODEL, "Each of its elites is a task.")
+    model: Ensemble = setting(_MODEL, "The dynamics model. Each of its elites is a task.")
     dataset: Dataset = dataset_setting()
     fit_every: int = fit_every_setting(250)
     image_encoder: EncoderChoice = encoder_setting(None)
-    model_sampler: ModelRollouts = setting(ModelRollouts(10, 200), "Plays a task's round.")
-    starts: Dataset = setting(EpisodeStarts(), "The real states that those episodes begin in.")
-    policy_network: Network = setting(MLP((32, 32)), "Maps features to the action distribution.")
-    inner_learning_rate: float = setting(1e-3, "The size of an adaptation step.", above=0)
+    model_sampler: ModelRollouts = setting(
+        ModelRollouts(10, 200), "Plays a task's episodes in the model."
+    )
+    starts: Dataset = setting(
+        EpisodeStarts(), "Keeps the real states that imagined episodes begin in."
+    )
+    policy_network: Network = setting(
+        MLP((32, 32)), "The actor: maps features to the action distribution."
+    )
+    inner_learning_rate: float = setting(1e-3, "The learning rate of the inner loop.", above=0)
     bound_inner_kl: bool = setting(False, "Bound the KL of all rounds, and not of the last alone.")
     meta_steps: int = setting(
-        20, "MAML's steps after each real rollout.", at_least=1, at_most=10**4
+        20, "MAML's outer steps after each real rollout.", at_least=1, at_most=10**4
     )
-    warmup_steps: int = setting(1_000, "Steps of uniform actions before learning.", at_least=100)
+    warmup_steps: int = setting(
+        1_000, "Steps of random actions before learning starts.", at_least=100
+    )
     # It takes no steps beyond those of training.
     extra_step_scale: float = fixed(1.0)
 

@@ -37,17 +37,27 @@ class MBPO(SAC):
     takes_masks = False
 
     image_encoder: EncoderChoice = encoder_setting(None)
-    model: Ensemble = setting(Ensemble(members=7, elites=5), "Predicts what follows an action.")
+    model: Ensemble = setting(Ensemble(members=7, elites=5), "The dynamics model, an ensemble.")
     dataset: Dataset = dataset_setting()
     fit_every: int = fit_every_setting(250)
-    model_sampler: ModelRollouts = setting(ModelRollouts(), "Imagines paths after each fit.")
-    model_buffer: Buffer = setting(RecentRollouts(), "Keeps their steps.")
-    real_share: float = setting(0.05, "Of a batch. The rest is imagined.", at_least=0, at_most=1)
-    policy_network: Network = setting(_NETWORK, "Maps features to the action distribution.")
-    critic_network: Network = setting(_NETWORK, "Each of the critics.")
-    batch_size: int = setting(128, "Transitions in one update.", at_least=1, at_most=2**20)
-    updates_per_step: float = setting(10.0, "Updates for each real step.", above=0, at_most=10_000)
-    warmup_steps: int = setting(500, "Steps of uniform actions before learning.", at_least=100)
+    model_sampler: ModelRollouts = setting(ModelRollouts(), "Makes model rollouts after each fit.")
+    model_buffer: Buffer = setting(RecentRollouts(), "Keeps the steps of model rollouts.")
+    real_share: float = setting(
+        0.05, "The share of a batch that is real. The rest is imagined.", at_least=0, at_most=1
+    )
+    policy_network: Network = setting(
+        _NETWORK, "The actor: maps features to the action distribution."
+    )
+    critic_network: Network = setting(_NETWORK, "The network of each critic, which gives Q-values.")
+    batch_size: int = setting(
+        128, "The minibatch size: transitions in one gradient step.", at_least=1, at_most=2**20
+    )
+    updates_per_step: float = setting(
+        10.0, "Update-to-data ratio: gradient steps for each real step.", above=0, at_most=10_000
+    )
+    warmup_steps: int = setting(
+        500, "Steps of random actions before learning starts.", at_least=100
+    )
 
     @property
     def dynamics(self) -> Dynamics:

@@ -45,25 +45,56 @@ class ModelLearning(DQN):
     action_spaces = (Discrete,)
 
     gamma: float = setting(0.9, "Discount factor.", at_least=0, below=1)
-    buffer: Buffer = setting(Replay(100_000), "The teacher's experience.")
-    epsilon: Annealed = setting({0.0: 1.0, 0.5: 0.3}, "The teacher's.", at_least=0, at_most=1)
-    teacher_share: float = setting(0.6, "Of the steps. The rest collect data.", above=0, below=1)
-    data_epsilon: float = setting(0.5, "The teacher's epsilon for that.", at_least=0, at_most=1)
-    dataset: Dataset = setting(Dataset(100_000), "Keeps the data.")
-    holdout: float = setting(0.2, "The share held out, as 1 in n.", at_least=0.01, at_most=0.5)
+    buffer: Buffer = setting(Replay(100_000), "The teacher's replay buffer.")
+    epsilon: Annealed = setting(
+        {0.0: 1.0, 0.5: 0.3}, "The teacher's epsilon-greedy exploration.", at_least=0, at_most=1
+    )
+    teacher_share: float = setting(
+        0.6,
+        "The share of the steps that train the teacher. The rest collect data.",
+        above=0,
+        below=1,
+    )
+    data_epsilon: float = setting(
+        0.5, "The teacher's epsilon while it collects data.", at_least=0, at_most=1
+    )
+    dataset: Dataset = setting(
+        Dataset(100_000), "Keeps the transitions that the abstraction learns from."
+    )
+    holdout: float = setting(
+        0.2, "The share held out for validation, rounded to 1 in n.", at_least=0.01, at_most=0.5
+    )
     states: int = setting(64, "Abstract states, of which some go unused.", at_least=1)
-    prior: Literal["hmm", "gmm"] = setting("hmm", "An HMM also fits how states follow each other.")
-    encoder_network: Network = setting(MLP((128, 128), "relu", "glorot"), "Maps features to z.")
-    latent_size: int = setting(32, "Of z.", at_least=1, at_most=4_096)
-    entropy_coefficient: float = setting(1e-3, "The paper's beta 1.", at_least=0)
-    prior_coefficient: float = setting(1e-3, "The paper's beta 2.", at_least=0)
-    weight_decay: float = setting(1e-4, "Weight of half the kernels' squares.", at_least=0)
+    prior: Literal["hmm", "gmm"] = setting(
+        "hmm", "The prior over z. An HMM also fits how states follow each other."
+    )
+    encoder_network: Network = setting(
+        MLP((128, 128), "relu", "glorot"), "The encoder: maps features to the latent z."
+    )
+    latent_size: int = setting(32, "Dimensions of the latent z.", at_least=1, at_most=4_096)
+    entropy_coefficient: float = setting(
+        1e-3, "Weight of the encoding's entropy: the paper's beta 1.", at_least=0
+    )
+    prior_coefficient: float = setting(
+        1e-3, "Weight of the prior's log-likelihood: the paper's beta 2.", at_least=0
+    )
+    weight_decay: float = setting(
+        1e-4, "L2 weight decay: the weight of half the kernels' squares.", at_least=0
+    )
     encoder_learning_rate: float = setting(1e-3, "The encoder's learning rate.", at_least=0)
-    prior_learning_rate: float = setting(1e-2, "The prior's.", at_least=0)
-    encoder_batch_size: int = setting(100, "Transitions in an update.", at_least=1, at_most=2**20)
-    encoder_updates: int = setting(10_000, "Of encoder and prior, up to a whole 100.", at_least=1)
-    refinement_updates: int = setting(2_000, "Of the prior alone, with its weights.", at_least=0)
-    model_loss: model.Loss = setting("likelihood", "Fits the abstract rewards and transitions.")
+    prior_learning_rate: float = setting(1e-2, "The prior's learning rate.", at_least=0)
+    encoder_batch_size: int = setting(
+        100, "The encoder's minibatch size.", at_least=1, at_most=2**20
+    )
+    encoder_updates: int = setting(
+        10_000, "Gradient steps of encoder and prior, rounded up to hundreds.", at_least=1
+    )
+    refinement_updates: int = setting(
+        2_000, "Gradient steps of the prior alone, with its mixture weights.", at_least=0
+    )
+    model_loss: model.Loss = setting(
+        "likelihood", "The loss that fits the abstract rewards and transitions."
+    )
 
     @property
     def actions(self) -> int:

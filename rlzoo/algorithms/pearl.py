@@ -47,25 +47,44 @@ class PEARL(ContextLearner):
     sampler: MetaSampler = with_default(
         ContextLearner, "sampler", MetaSampler(tasks=8, episodes=1, envs_per_task=1)
     )
-    buffer: TrialReplay = setting(TrialReplay(), "Keeps whole trials.")
+    buffer: TrialReplay = setting(TrialReplay(), "The replay buffer, which keeps whole trials.")
     trial_episodes: int = setting(
-        3, "Episodes of each task in training.", at_least=2, at_most=1_000
+        3, "Episodes of each task in training: the length of a trial.", at_least=2, at_most=1_000
     )
-    policy_network: Network = setting(_NETWORK, "Maps features and a latent to the actions.")
-    critic_network: Network = setting(_NETWORK, "Each of the two critics.")
-    context_network: Network = setting(_NETWORK, "Maps a step to its evidence on the latent.")
-    latent_size: int = setting(5, "Numbers that stand for a task.", at_least=1, at_most=1_024)
+    policy_network: Network = setting(
+        _NETWORK, "The actor: maps features and a latent to the actions."
+    )
+    critic_network: Network = setting(_NETWORK, "The network of each of the two critics.")
+    context_network: Network = setting(
+        _NETWORK, "The context encoder: maps a step to a Gaussian factor."
+    )
+    latent_size: int = setting(
+        5, "Dimensions of the latent task variable.", at_least=1, at_most=1_024
+    )
     use_next_observation: bool = setting(
-        False, "Infer from it too, where tasks differ in dynamics."
+        False, "Put it into the context too, where tasks differ in dynamics."
     )
-    kl_coefficient: float = setting(1e-4, "Weight of a belief's KL from the prior.", at_least=0)
+    kl_coefficient: float = setting(
+        1e-4, "Weight of the posterior's KL divergence from the prior.", at_least=0
+    )
     learning_rate: Annealed = setting(1e-3, "The learning rate.", at_least=0)
-    batch_tasks: int = setting(32, "Trials in one update.", at_least=1, at_most=4_096)
-    batch_size: int = setting(256, "Transitions in it, over all those.", at_least=1, at_most=2**20)
-    context_size: int = setting(32, "Steps that each is inferred from.", at_least=1, at_most=2**16)
-    updates_per_step: float = setting(0.1, "Updates for each step.", above=0, at_most=10_000)
+    batch_tasks: int = setting(
+        32, "The meta-batch size: trials in one gradient step.", at_least=1, at_most=4_096
+    )
+    batch_size: int = setting(
+        256, "Transitions in one gradient step, over all its trials.", at_least=1, at_most=2**20
+    )
+    context_size: int = setting(
+        32, "Steps of context that each task is inferred from.", at_least=1, at_most=2**16
+    )
+    updates_per_step: float = setting(
+        0.1,
+        "Update-to-data ratio: gradient steps for each environment step.",
+        above=0,
+        at_most=10_000,
+    )
     warmup_steps: int = setting(2_000, "Steps of the untrained policy before learning.", at_least=0)
-    tau: float = setting(0.005, "Polyak coefficient of the targets.", above=0, at_most=1)
+    tau: float = setting(0.005, "Polyak coefficient of the target networks.", above=0, at_most=1)
     temperature: float = with_default(SAC, "temperature", 0.1)
     target_entropy: float | None = with_default(SAC, "target_entropy", None)
 

@@ -27,16 +27,24 @@ class PPO(ActorCritic):
     learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
     optimizer: Optimizer = optimizer_setting(Adam(epsilon=1e-5))
     epochs: int = setting(10, "Passes over each rollout.", at_least=1, at_most=10_000)
-    batch_size: int = setting(256, "Samples in one gradient step.", at_least=1)
-    clip_range: Annealed = setting(0.2, "How far the probability ratio may leave 1.", at_least=0)
-    value_clip_range: Annealed | None = setting(
-        None, "How far a value may leave its old estimate. None does not clip.", at_least=0
+    batch_size: int = setting(256, "The minibatch size: samples in one gradient step.", at_least=1)
+    clip_range: Annealed = setting(
+        0.2, "The surrogate's clip range: how far the probability ratio may leave 1.", at_least=0
     )
-    value_coefficient: float = setting(0.5, "Weight of the mean squared value error.", at_least=0)
-    entropy_coefficient: Annealed = setting(0.0, "Weight of the entropy bonus.", at_least=0)
+    value_clip_range: Annealed | None = setting(
+        None,
+        "Value clipping: how far a value may leave its old estimate. None does not clip.",
+        at_least=0,
+    )
+    value_coefficient: float = setting(
+        0.5, "Weight of the value loss, a mean squared error.", at_least=0
+    )
+    entropy_coefficient: Annealed = setting(
+        0.0, "Weight of the entropy bonus in the loss.", at_least=0
+    )
     max_gradient_norm: float | None = setting(0.5, "Clips the global gradient norm.", above=0)
     target_kl: float | None = setting(
-        None, "Ends the update once a minibatch's KL passes 1.5 times this.", above=0
+        None, "Early stopping: ends an update once a minibatch's KL passes 1.5 times this.", above=0
     )
     normalize_advantages: bool = setting(True, "Standardise advantages in each minibatch.")
 

@@ -38,11 +38,16 @@ class PQN(OnPolicyAgent):
     network: Network = setting(_NETWORK, "Maps features to Q-values.")
     learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
     epsilon: Annealed = setting(
-        {0.0: 1.0, 0.2: 0.1}, "Chance of a uniform action.", at_least=0, at_most=1
+        {0.0: 1.0, 0.2: 0.1},
+        "Epsilon-greedy exploration: the chance of a random action.",
+        at_least=0,
+        at_most=1,
     )
-    q_lambda: float = setting(0.8, "Decay of the return. 0 is one step.", at_least=0, at_most=1)
+    q_lambda: float = setting(
+        0.8, "Lambda of the lambda-return. 0 is one-step Q-learning.", at_least=0, at_most=1
+    )
     epochs: int = setting(2, "Passes over each rollout.", at_least=1, at_most=10_000)
-    batch_size: int = setting(128, "Samples in one gradient step.", at_least=1)
+    batch_size: int = setting(128, "The minibatch size: samples in one gradient step.", at_least=1)
     max_gradient_norm: float | None = setting(10.0, "Clips the global gradient norm.", above=0)
 
     @property

@@ -21,7 +21,7 @@ from rlzoo.networks.settings import optimizer_setting
 class ProMP(MetaLearner):
     """Proximal Meta-Policy Search: several clipped steps on each batch, each through adaptation."""
 
-    learning_rate: Annealed = setting(1e-3, "The learning rate.", at_least=0)
+    learning_rate: Annealed = setting(1e-3, "The learning rate of the outer loop.", at_least=0)
     optimizer: Optimizer = optimizer_setting()
     epochs: int = setting(5, "Gradient steps on each batch of tasks.", at_least=1, at_most=10_000)
     clip_range: Annealed = setting(0.3, "How far the outer ratio may leave 1.", at_least=0)
@@ -29,7 +29,7 @@ class ProMP(MetaLearner):
         5e-4, "Weight of the KL from the policies that sampled the inner rounds.", at_least=0
     )
     inner_kl_target: float | None = setting(
-        None, "Halves or doubles each round's weight to keep its KL near this.", above=0
+        None, "Halves or doubles each round's KL weight to keep its KL near this.", above=0
     )
     max_gradient_norm: float | None = setting(None, "Clips the global gradient norm.", above=0)
 

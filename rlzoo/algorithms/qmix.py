@@ -19,8 +19,12 @@ from rlzoo.networks.team_heads import joint_input, joint_size
 class QMIX(VDN):
     """QMIX: VDN whose sum gives way to a monotonic network, which sees all that the team does."""
 
-    hypernetwork: Network = setting(MLP((64,), "relu", "fan_in"), "Makes the mixer's weights.")
-    mixer_width: int = setting(32, "Of the mixer's hidden layer.", at_least=1, at_most=4_096)
+    hypernetwork: Network = setting(
+        MLP((64,), "relu", "fan_in"), "The hypernetwork, which makes the mixing network's weights."
+    )
+    mixer_width: int = setting(
+        32, "Width of the mixing network's hidden layer.", at_least=1, at_most=4_096
+    )
     global_state: bool = state_setting("mixer")
 
     @property

@@ -1,4 +1,4 @@
-"""RL² (Duan et al. 2016, Wang et al. 2016): a recurrent policy whose memory lasts for a trial."""
+"""RL² (Duan et al. 2016, Wang et al. 2016): a recurrent policy whose state lasts for a trial."""
 
 import dataclasses
 
@@ -35,7 +35,7 @@ class _Feedback(PreviousAction):
 @register("rl2")
 @dataclasses.dataclass(frozen=True)
 class RL2(ContextLearner):
-    """RL²: PPO on whole trials, with a memory that sees its own actions and their rewards."""
+    """RL²: PPO on whole trials, with a recurrent policy that sees its actions and rewards."""
 
     search_space = search_spaces.RL2
     usual_steps = 2_000_000
@@ -44,17 +44,31 @@ class RL2(ContextLearner):
         ContextLearner, "sampler", MetaSampler(tasks=64, episodes=1, envs_per_task=1)
     )
     buffer: OnPolicy = setting(OnPolicy(), "Holds the trials between collecting and updating.")
-    memory: Memory = setting(GRU(sequence_length=256), "The cell, which policy and critic share.")
-    policy_network: Network = setting(MLP((64,)), "Maps the memory to the action distribution.")
-    value_network: Network = setting(MLP((64,)), "Maps it to the value of the rest of the trial.")
+    memory: Memory = setting(
+        GRU(sequence_length=256), "The recurrent cell, which policy and critic share."
+    )
+    policy_network: Network = setting(
+        MLP((64,)), "The actor: maps the hidden state to the action distribution."
+    )
+    value_network: Network = setting(
+        MLP((64,)), "Maps the hidden state to the value of the rest of the trial."
+    )
     initial_log_std: float = settings.log_std_setting(-0.5)
     learning_rate: Annealed = setting({0.0: 2e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
-    gae_lambda: float = setting(0.8, "Decay of the advantage estimate.", at_least=0, at_most=1)
+    gae_lambda: float = setting(
+        0.8, "Lambda of generalised advantage estimation (GAE).", at_least=0, at_most=1
+    )
     epochs: int = setting(4, "Passes over each batch of trials.", at_least=1, at_most=10_000)
-    batch_size: int = setting(2_048, "Steps in one gradient step.", at_least=1)
-    clip_range: Annealed = setting(0.2, "How far the probability ratio may leave 1.", at_least=0)
-    value_coefficient: Annealed = setting(0.5, "Weight of the squared value error.", at_least=0)
-    entropy_coefficient: Annealed = setting(0.0, "Weight of the entropy bonus.", at_least=0)
+    batch_size: int = setting(2_048, "The minibatch size: steps in one gradient step.", at_least=1)
+    clip_range: Annealed = setting(
+        0.2, "The surrogate's clip range: how far the probability ratio may leave 1.", at_least=0
+    )
+    value_coefficient: Annealed = setting(
+        0.5, "Weight of the value loss, a mean squared error.", at_least=0
+    )
+    entropy_coefficient: Annealed = setting(
+        0.0, "Weight of the entropy bonus in the loss.", at_least=0
+    )
     max_gradient_norm: float | None = setting(0.5, "Clips the global gradient norm.", above=0)
 
     def __post_init__(self) -> None:

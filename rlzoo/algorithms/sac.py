@@ -20,7 +20,7 @@ class SAC(SoftActorCritic):
 
     tracked = SoftActorCritic.trained["value"]
 
-    tau: float = setting(0.005, "Polyak coefficient of the targets.", above=0, at_most=1)
+    tau: float = setting(0.005, "Polyak coefficient of the target networks.", above=0, at_most=1)
 
     def learn(self, state: Tree, batch: Feed, key: tf.Tensor) -> tuple[Tree, Feed]:
         noise, next_noise = self.noises(batch, key)
@@ -49,4 +49,5 @@ class SAC(SoftActorCritic):
     def critic_loss(
         self, critics: Tree, x: tf.Tensor, batch: Feed, targets: tf.Tensor
     ) -> tuple[tf.Tensor, Feed]:
+        """The critics' squared error from the soft targets, and outputs to log."""
         return self.value.loss(critics, x, batch, targets)

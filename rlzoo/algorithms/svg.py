@@ -61,24 +61,35 @@ class SVG(OffPolicy):
     action_spaces = (Box,)
     usual_steps = 50_000
 
-    sampler: Sampler = setting(Rollouts(num_envs=1, steps=50), "Collects experience.")
-    buffer: Buffer = setting(Replay(20_000), "Keeps it, and gives batches of it.")
+    sampler: Sampler = setting(
+        Rollouts(num_envs=1, steps=50), "Collects experience from the vectorised environments."
+    )
+    buffer: Buffer = setting(Replay(20_000), "The replay buffer.")
     model: Ensemble = setting(
-        Ensemble(members=1, gaussian=False, network=_NETWORK), "Gives the derivatives."
+        Ensemble(members=1, gaussian=False, network=_NETWORK),
+        "The dynamics model, which gives the derivatives.",
     )
     dataset: Dataset = dataset_setting()
     fit_every: int = fit_every_setting(1_000)
-    policy_network: Network = setting(_NETWORK, "Maps features to the Gaussian's mean.")
+    policy_network: Network = setting(_NETWORK, "The actor: maps features to the Gaussian's mean.")
     value_network: Network = setting(_NETWORK, "Maps features to the state's value.")
     learning_rate: Annealed = setting(3e-4, "The policy's learning rate.", at_least=0)
-    value_learning_rate: Annealed = setting(2e-3, "The value's.", at_least=0)
+    value_learning_rate: Annealed = setting(2e-3, "The value function's learning rate.", at_least=0)
     optimizer: Optimizer = optimizer_setting()
-    batch_size: int = setting(128, "Transitions in one update.", at_least=1, at_most=2**20)
+    batch_size: int = setting(
+        128, "The minibatch size: transitions in one gradient step.", at_least=1, at_most=2**20
+    )
     warmup_steps: int = setting(1_000, "Steps of the first policy before learning.", at_least=100)
-    tau: float = setting(0.01, "Polyak coefficient of the target value.", above=0, at_most=1)
-    min_deviation: float = setting(0.3, "The Gaussian's is this plus a learnt part.", at_least=0)
-    max_importance_weight: float = setting(5.0, "Cuts off the importance weights.", above=0)
-    kl_coefficient: float = setting(0.01, "Holds the policy near the last rollout's.", at_least=0)
+    tau: float = setting(
+        0.01, "Polyak coefficient of the target value network.", above=0, at_most=1
+    )
+    min_deviation: float = setting(
+        0.3, "The policy's deviation is this plus a learnt part.", at_least=0
+    )
+    max_importance_weight: float = setting(5.0, "Truncates the importance weights.", above=0)
+    kl_coefficient: float = setting(
+        0.01, "Weight of the KL divergence from the last rollout's policy.", at_least=0
+    )
     max_gradient_norm: float | None = setting(10.0, "Clips the policy's gradient norm.", above=0)
 
     @property

@@ -30,16 +30,24 @@ class TD3(OffPolicyAgent):
     action_spaces = (Box,)
     takes_masks = False
 
-    policy_network: Network = setting(_NETWORK, "Maps features to the action, before tanh.")
-    critic_network: Network = setting(_NETWORK, "Each of the critics.")
-    critics: int = setting(2, "How many critics to take the minimum of.", at_least=1, at_most=32)
-    tau: float = setting(0.005, "Polyak coefficient of the targets.", above=0, at_most=1)
-    policy_delay: int = setting(
-        2, "Critic updates for each of the actor.", at_least=1, at_most=10**6
+    policy_network: Network = setting(
+        _NETWORK, "The actor: maps features to the action, before tanh."
     )
-    exploration_noise: Annealed = setting(0.1, "Deviation of the noise in acting.", at_least=0)
-    target_noise: float = setting(0.2, "Deviation of the noise on target actions.", at_least=0)
-    target_noise_clip: float = setting(0.5, "The most that noise may be.", at_least=0)
+    critic_network: Network = setting(_NETWORK, "The network of each critic, which gives Q-values.")
+    critics: int = setting(2, "How many critics to take the minimum of.", at_least=1, at_most=32)
+    tau: float = setting(0.005, "Polyak coefficient of the target networks.", above=0, at_most=1)
+    policy_delay: int = setting(
+        2, "Critic updates for each update of the actor.", at_least=1, at_most=10**6
+    )
+    exploration_noise: Annealed = setting(
+        0.1, "Deviation of the Gaussian noise on actions in training.", at_least=0
+    )
+    target_noise: float = setting(
+        0.2, "Deviation of the noise of target policy smoothing.", at_least=0
+    )
+    target_noise_clip: float = setting(
+        0.5, "Clips the noise of target policy smoothing.", at_least=0
+    )
 
     @property
     def policy(self) -> DeterministicPolicy:

@@ -26,7 +26,7 @@ class TD3BC(TD3):
     search_space = search_spaces.OFFLINE
 
     offline: float = offline_setting()
-    alpha: float = setting(2.5, "Weight of the critic against cloning.", at_least=0)
+    alpha: float = setting(2.5, "Weight of the Q-value against behavioural cloning.", at_least=0)
     warmup_steps: int = with_default(TD3, "warmup_steps", 0)
     normalize_observations: Normalization = with_default(TD3, "normalize_observations", True)
 

@@ -17,5 +17,7 @@ class TRPO(VPG):
 
     search_space = search_spaces.TRPO
 
-    sampler: Sampler = setting(Rollouts(), "Collects experience.")
-    policy_step: PolicyStep = setting(TrustRegion(damping=0.1), "Moves the policy.")
+    sampler: Sampler = setting(Rollouts(), "Collects experience from the vectorised environments.")
+    policy_step: PolicyStep = setting(
+        TrustRegion(damping=0.1), "The policy's step: @TrustRegion() or @GradientStep()."
+    )

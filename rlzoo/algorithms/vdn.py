@@ -35,17 +35,26 @@ class VDN(OffPolicyTeam):
     search_space = search_spaces.TEAM_VALUES
     trained = {"policy": OffPolicyTeam.tracked}  # noqa: RUF012
 
-    sampler: Sampler = setting(Rollouts(num_envs=4, steps=25), "Collects experience.")
+    sampler: Sampler = setting(
+        Rollouts(num_envs=4, steps=25), "Collects experience from the vectorised environments."
+    )
     buffer: Buffer = with_default(OffPolicyTeam, "buffer", Replay(100_000))
     learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
-    updates_per_step: float = setting(0.1, "Updates for each joint step.", above=0, at_most=10_000)
+    updates_per_step: float = setting(
+        0.1, "Update-to-data ratio: gradient steps for each joint step.", above=0, at_most=10_000
+    )
     network: Network = setting(_NETWORK, "Maps features to Q-values.")
     shared_policy: bool = shared_setting("network")
     epsilon: Annealed = setting(
-        {0.0: 1.0, 0.2: 0.05}, "Each agent's chance of a uniform action.", at_least=0, at_most=1
+        {0.0: 1.0, 0.2: 0.05},
+        "Epsilon-greedy exploration: each agent's chance of a random action.",
+        at_least=0,
+        at_most=1,
     )
-    q_lambda: float = setting(0.6, "Decay of the return. 0 is one step.", at_least=0, at_most=1)
-    tau: float = setting(0.01, "Polyak coefficient of the targets.", above=0, at_most=1)
+    q_lambda: float = setting(
+        0.6, "Lambda of the lambda-return. 0 is one-step Q-learning.", at_least=0, at_most=1
+    )
+    tau: float = setting(0.01, "Polyak coefficient of the target networks.", above=0, at_most=1)
     max_gradient_norm: float | None = setting(10.0, "Clips the global gradient norm.", above=0)
 
     def __post_init__(self) -> None:

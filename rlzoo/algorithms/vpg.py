@@ -27,11 +27,17 @@ class VPG(ActorCritic):
 
     search_space = search_spaces.VPG
 
-    sampler: Sampler = setting(Rollouts(steps=64), "Collects experience.")
-    policy_step: PolicyStep = setting(GradientStep({0.0: 3e-3, 1.0: 0.0}), "Moves the policy.")
-    value_learning_rate: Annealed = setting(1e-3, "The values' learning rate.", at_least=0)
-    value_epochs: int = setting(5, "Passes over each rollout.", at_least=1, at_most=10_000)
-    value_batch_size: int = setting(128, "Samples in one step of the values.", at_least=1)
+    sampler: Sampler = setting(
+        Rollouts(steps=64), "Collects experience from the vectorised environments."
+    )
+    policy_step: PolicyStep = setting(
+        GradientStep({0.0: 3e-3, 1.0: 0.0}), "The policy's step: @TrustRegion() or @GradientStep()."
+    )
+    value_learning_rate: Annealed = setting(1e-3, "The value function's learning rate.", at_least=0)
+    value_epochs: int = setting(
+        5, "The value function's passes over each rollout.", at_least=1, at_most=10_000
+    )
+    value_batch_size: int = setting(128, "The value function's minibatch size.", at_least=1)
 
     def init(self, key: tf.Tensor) -> Tree:
         state = super().init(key)

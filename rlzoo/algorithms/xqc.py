@@ -30,9 +30,13 @@ class XQC(CrossQ):
 
     tracked = CrossQ.trained["value"]
 
-    tau: float = setting(0.005, "Polyak coefficient of the targets.", above=0, at_most=1)
-    atoms: int = setting(101, "Of a critic's distribution.", at_least=2, at_most=10_000)
-    weight_norm: bool = setting(True, "Keep each unit's incoming weights at length 1.")
+    tau: float = setting(0.005, "Polyak coefficient of the target networks.", above=0, at_most=1)
+    atoms: int = setting(
+        101, "Atoms of a critic's categorical distribution.", at_least=2, at_most=10_000
+    )
+    weight_norm: bool = setting(
+        True, "Weight normalisation: keep each unit's incoming weights at length 1."
+    )
     policy_network: Network = with_default(CrossQ, "policy_network", _ACTOR)
     critic_network: Network = with_default(CrossQ, "critic_network", _CRITIC)
     optimizer: Optimizer = with_default(CrossQ, "optimizer", Adam())

@@ -24,7 +24,9 @@ class Dataset(Buffer):
     filled. A transition keeps its row for as long as it is held.
     """
 
-    capacity: int = setting(1_000_000, "Transitions.", at_least=1, at_most=10**9)
+    capacity: int = setting(
+        1_000_000, "The most transitions that it holds.", at_least=1, at_most=10**9
+    )
 
     def init(self, spec: FeedSpec) -> Tree:
         def empty(leaf: tf.TensorSpec) -> tf.Tensor:
@@ -67,7 +69,9 @@ class Dataset(Buffer):
 class EpisodeStarts(Dataset):
     """A dataset of only the first transition of each episode."""
 
-    capacity: int = setting(10_000, "Transitions.", at_least=1, at_most=10**9)
+    capacity: int = setting(
+        10_000, "The most transitions that it holds.", at_least=1, at_most=10**9
+    )
 
     def kept(self, rollout: Feed) -> tf.Tensor:
         return super().kept(rollout) & rollout["first"]
@@ -77,7 +81,9 @@ class EpisodeStarts(Dataset):
 class RecentRollouts(Buffer):
     """Uniform batches from the valid steps of the latest rollouts, however long they were."""
 
-    rollouts: int = setting(4, "How many it keeps.", at_least=1, at_most=10_000)
+    rollouts: int = setting(
+        4, "How many of the latest rollouts it keeps.", at_least=1, at_most=10_000
+    )
 
     def init(self, spec: FeedSpec) -> Tree:
         ring = Dataset(self.rollouts * math.prod(spec["reward"].shape[:2]))

@@ -77,7 +77,7 @@ class FromDemonstrations(Component):
 
     demonstrations: str | os.PathLike[str] | None = setting(None, _MEANING)
     samples: int = setting(
-        2_048, "Steps drawn from them in each iteration.", at_least=1, at_most=2**24
+        2_048, "Steps drawn from the demonstrations in each iteration.", at_least=1, at_most=2**24
     )
 
     def __post_init__(self) -> None:

@@ -25,9 +25,12 @@ class PrioritizedReplay(Replay):
     The steps of a sequence all get 0.9 of its largest error and 0.1 of its mean, as in R2D2.
     """
 
-    alpha: float = setting(0.5, "How much priorities count. 0 is uniform.", at_least=0, at_most=1)
+    alpha: float = setting(0.5, "The priority exponent. 0 is uniform.", at_least=0, at_most=1)
     beta: Annealed = setting(
-        {0.0: 0.4, 1.0: 1.0}, "How far the weights undo the bias.", at_least=0, at_most=1
+        {0.0: 0.4, 1.0: 1.0},
+        "The importance-sampling exponent. 1 undoes all the bias.",
+        at_least=0,
+        at_most=1,
     )
 
     def init(self, spec: FeedSpec) -> Tree:

@@ -31,9 +31,11 @@ class Replay(Buffer):
     Its `weight` is 1.
     """
 
-    capacity: int = setting(1_000_000, "Transitions, over all environments.", at_least=1)
+    capacity: int = setting(
+        1_000_000, "The buffer size: transitions, over all environments.", at_least=1
+    )
     n_step: int = setting(
-        1, "Steps of reward before a target bootstraps.", at_least=1, at_most=1_000
+        1, "n-step returns: steps of reward before a target bootstraps.", at_least=1, at_most=1_000
     )
     _: dataclasses.KW_ONLY
     stacked_frames: bool = setting(

@@ -17,7 +17,9 @@ from rlzoo.maths.trees import Tree
 class TrialReplay(Buffer):
     """A ring of the latest trials. It takes and gives them as [round, task, episode, time]."""
 
-    capacity: int = setting(1_000_000, "Steps, with the padding of short episodes.", at_least=1)
+    capacity: int = setting(
+        1_000_000, "The buffer size: steps, with the padding of short episodes.", at_least=1
+    )
 
     def init(self, spec: FeedSpec) -> Tree:
         if "valid" not in spec:

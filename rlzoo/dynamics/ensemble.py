@@ -28,12 +28,23 @@ class Ensemble(Fitting):
     action, next_observation) in the environment's units to one value a row, in TensorFlow.
     """
 
-    members: int = setting(5, "Networks, each with its own resample.", at_least=1, at_most=256)
-    elites: int | None = setting(None, "The best so many predict. None is all.", at_least=1)
+    members: int = setting(
+        5,
+        "The ensemble's size. Each member has its own bootstrap resample.",
+        at_least=1,
+        at_most=256,
+    )
+    elites: int | None = setting(
+        None, "How many of the best members predict. None is all.", at_least=1
+    )
     gaussian: bool = setting(True, "Predict a variance too, and sample from it.")
-    network: Network = setting(MLP((100, 100, 100), "silu", "glorot"), "Each member.")
-    reward: Callable[..., Any] | None = setting(None, "A known reward. None learns it.")
-    terminated: Callable[..., Any] | None = setting(None, "A known termination. None learns it.")
+    network: Network = setting(
+        MLP((100, 100, 100), "silu", "glorot"), "The network of each member."
+    )
+    reward: Callable[..., Any] | None = setting(None, "A known reward function. None learns it.")
+    terminated: Callable[..., Any] | None = setting(
+        None, "A known termination function. None learns it."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -21,11 +21,17 @@ class Fitting(Component):
     """How the networks of an `Ensemble` are trained."""
 
     learning_rate: float = setting(1e-3, "The learning rate.", at_least=0)
-    batch_size: int = setting(64, "Rows in one step.", at_least=1, at_most=2**20)
-    weight_decay: float = setting(1e-5, "Weight of half the kernels' squares.", at_least=0)
-    holdout: float = setting(0.2, "The share held out, as 1 in n.", at_least=0.01, at_most=0.5)
-    patience: int = setting(5, "Ends a fit: epochs in which no member gained 1%.", at_least=1)
-    max_epochs: int = setting(50, "Ends it in any case.", at_least=1, at_most=10**6)
+    batch_size: int = setting(
+        64, "The minibatch size: rows in one gradient step.", at_least=1, at_most=2**20
+    )
+    weight_decay: float = setting(
+        1e-5, "L2 weight decay: the weight of half the kernels' squares.", at_least=0
+    )
+    holdout: float = setting(
+        0.2, "The share held out for validation, rounded to 1 in n.", at_least=0.01, at_most=0.5
+    )
+    patience: int = setting(5, "Early stopping: epochs in which no member gained 1%.", at_least=1)
+    max_epochs: int = setting(50, "The most epochs of one fit.", at_least=1, at_most=10**6)
     optimizer: Optimizer = optimizer_setting()
 
     def draw(self, rows: Rows, members: int, key: tf.Tensor, step: tf.Tensor) -> tf.Tensor:

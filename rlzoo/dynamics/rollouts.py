@@ -20,10 +20,12 @@ Act = Callable[[Tree, tf.Tensor], tuple[tf.Tensor, Feed]]
 class ModelRollouts(Component):
     """Imagines paths from real observations. A path stops when it terminates or diverges."""
 
-    paths: int = setting(10_000, "In one rollout, or for each task.", at_least=1, at_most=10**7)
+    paths: int = setting(
+        10_000, "Paths in one rollout, or for each task.", at_least=1, at_most=10**7
+    )
     horizon: int | Points = setting(
         1,
-        "Steps of a path, or a schedule of them, which is rounded down.",
+        "The rollout length in steps, or a schedule of it, which is rounded down.",
         at_least=1,
         at_most=10**5,
     )

@@ -12,6 +12,7 @@ from rlzoo.environments.wrappers import layers
 
 
 def load(name: str, **parameters: Any) -> "OpenSpiel":
+    """An OpenSpiel game as training has it, to play a loaded policy in."""
     pyspiel = import_module("pyspiel")
     if "render_mode" in parameters:
         raise UsageError("OpenSpiel's games draw no pictures, so they cannot be filmed.")

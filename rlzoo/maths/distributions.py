@@ -25,13 +25,16 @@ class Gaussian:
     log_std: tf.Tensor
 
     def sample(self, noise: tf.Tensor | None) -> tf.Tensor:
+        """`noise` is standard normal, in the shape of the mean."""
         return self.mean if noise is None else self.mean + tf.exp(self.log_std) * noise
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
+        """The log-density, summed over the last axis."""
         z = (action - self.mean) * tf.exp(-self.log_std)
         return -tf.reduce_sum(0.5 * tf.square(z) + self.log_std + _HALF_LOG_TWO_PI, axis=-1)
 
     def entropy(self) -> tf.Tensor:
+        """Summed over the last axis."""
         log_std = self.log_std + tf.zeros_like(self.mean)
         return tf.reduce_sum(log_std + 0.5 + _HALF_LOG_TWO_PI, axis=-1)
 
@@ -64,6 +67,7 @@ class SquashedGaussian:
     log_std: tf.Tensor
 
     def sample(self, noise: tf.Tensor | None) -> tf.Tensor:
+        """`noise` is standard normal, in the shape of the mean."""
         return tf.tanh(self._gaussian.sample(noise))
 
     def sample_log_prob(self, noise: tf.Tensor) -> tf.Tensor:
@@ -116,12 +120,15 @@ class Categorical:
         return hard + (soft - tf.stop_gradient(soft))
 
     def log_probs(self) -> tf.Tensor:
+        """The log-probability of every value."""
         return tf.nn.log_softmax(self.logits)
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
+        """The log-probability of a choice, summed over the branches."""
         return self._total(choose(self.log_probs(), action))
 
     def entropy(self) -> tf.Tensor:
+        """Summed over the branches."""
         log_probs = self.log_probs()
         return -self._total(tf.reduce_sum(tf.exp(log_probs) * log_probs, axis=-1))
 

@@ -76,6 +76,7 @@ def trainable(params: Tree) -> Tree:
 
 
 def init_adam(params: Tree) -> Tree:
+    """The state of `adam` before any step."""
     zeros = tf.nest.map_structure(tf.zeros_like, params)
     return {"count": tf.constant(0, tf.int64), "mean": zeros, "square": zeros}
 

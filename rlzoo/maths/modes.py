@@ -47,6 +47,7 @@ def measured(forward: Callable[[Tree], object], weights: Tree, key: tf.Tensor) -
 
 
 def is_training(statistics: Tree) -> bool:
+    """Whether the weights that hold these statistics are in training mode."""
     return "key" in statistics
 
 

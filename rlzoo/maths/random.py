@@ -66,6 +66,7 @@ def uniform(key: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
 
 
 def normal(key: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+    """Standard normal float32 numbers."""
     return math.sqrt(2.0) * tf.math.erfinv(2.0 * uniform(key, shape) - 1.0)
 
 
@@ -127,6 +128,7 @@ class Noise:
     shape: tuple[int, ...] = ()
 
     def draw(self, key: tf.Tensor, *axes: int) -> tf.Tensor:
+        """Noise for a batch of actions."""
         draw = {"normal": normal, "gumbel": gumbel, "uniform": uniform}[self.kind]
         return draw(key, [*axes, *self.shape])
 

@@ -74,9 +74,11 @@ class ActionValues(Head):
         return self.form.activated(outputs)
 
     def best(self, outputs: tf.Tensor, allowed: Mask) -> Tree:
+        """The action with the highest Q-value."""
         return self.columns.distribution(outputs, allowed).sample(None)
 
     def value(self, outputs: tf.Tensor, action: Tree) -> tf.Tensor:
+        """The Q-value of each row's action."""
         chosen = tf.concat(self.columns.encoded(action), axis=-1)
         return tf.reduce_sum(outputs * chosen, axis=-1) / np.float32(self.columns.branches)
 

@@ -21,9 +21,11 @@ class Values:
     outputs: int = 1
 
     def init(self, key: tf.Tensor, inputs: int) -> Tree:
+        """Fresh weights, for so many features."""
         return self.network.init(key, inputs, self.outputs)
 
     def __call__(self, weights: Tree, x: tf.Tensor) -> tf.Tensor:
+        """The values of some features."""
         return self.network.apply(weights, x)
 
 
@@ -54,6 +56,7 @@ class Critics:
     atoms: int | None = None
 
     def init(self, key: tf.Tensor, features: int) -> Tree:
+        """Fresh weights, for so many features."""
         columns = ActionColumns(self.space)
         outputs = (self.atoms or 1) * max(columns.size - columns.dimensions, 1)
         keys = random.split(key, self.count)
@@ -104,6 +107,7 @@ class Critics:
     def loss(
         self, weights: Tree, features: tf.Tensor, feed: Tree, targets: tf.Tensor
     ) -> tuple[tf.Tensor, Tree]:
+        """The weighted squared error of a batch's Q-values, and outputs to log."""
         return self.error(self(weights, features, feed["action"]), feed, targets)
 
     def error(self, values: tf.Tensor, feed: Tree, targets: tf.Tensor) -> tuple[tf.Tensor, Tree]:

@@ -69,7 +69,9 @@ EncoderChoice = ImageEncoder | Literal["auto"] | None
 class Convolutions(ImageEncoder):
     """Convolutions and then one dense layer, with ReLU after each."""
 
-    outputs: int = setting(256, "Width of the dense layer.", at_least=1, at_most=16_384)
+    outputs: int = setting(
+        256, "Width of the dense layer after the convolutions.", at_least=1, at_most=16_384
+    )
 
     @abc.abstractmethod
     def kernels(self) -> list[tuple[int, int]]:
@@ -132,7 +134,9 @@ class NatureCNN(SmallCNN):
     least_side = 36
     layers = ((8, 32, 4), (4, 64, 2), (3, 64, 1))
 
-    outputs: int = setting(512, "Width of the dense layer.", at_least=1, at_most=16_384)
+    outputs: int = setting(
+        512, "Width of the dense layer after the convolutions.", at_least=1, at_most=16_384
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,7 +146,9 @@ class GridCNN(SmallCNN):
     least_side = 3
     layers = ((3, 16, 1),)
 
-    outputs: int = setting(128, "Width of the dense layer.", at_least=1, at_most=16_384)
+    outputs: int = setting(
+        128, "Width of the dense layer after the convolutions.", at_least=1, at_most=16_384
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,7 +157,9 @@ class ResNet(Convolutions):
 
     least_side = 8
 
-    stages: tuple[int, ...] = setting((16, 32, 32), "Filters of each.", at_least=1, at_most=2_048)
+    stages: tuple[int, ...] = setting(
+        (16, 32, 32), "Filters of each residual stage.", at_least=1, at_most=2_048
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -45,6 +45,7 @@ class Features:
 
     @property
     def size(self) -> int:
+        """The length of an observation's vector."""
         return sum(
             self._images[index].width if index in self._images else _flat_size(part)
             for index, part in enumerate(self._parts)

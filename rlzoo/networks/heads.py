@@ -50,6 +50,7 @@ class Head(abc.ABC):
         return self.columns.noise
 
     def init(self, key: tf.Tensor, inputs: int) -> Tree:
+        """Fresh weights, for so many features."""
         return {"network": self.network.init(key, inputs, self.columns.size)}
 
     def perturbed(self, weights: Tree, key: tf.Tensor) -> Tree:
@@ -85,6 +86,7 @@ class StochasticPolicy(Head):
     initial_log_std: float = 0.0
 
     def init(self, key: tf.Tensor, inputs: int) -> Tree:
+        """Fresh weights, for so many features."""
         # A small last layer starts every action about equally likely in every state.
         weights = {"network": self.network.init(key, inputs, self.columns.size, output_gain=0.01)}
         if self.columns.dimensions:

@@ -51,7 +51,9 @@ class MLP(Network):
     hidden: tuple[int, ...] = setting(
         (64, 64), "Widths of the hidden layers.", at_least=1, at_most=16_384
     )
-    activation: Literal["tanh", "relu", "elu", "silu"] = setting("tanh", "After each hidden layer.")
+    activation: Literal["tanh", "relu", "elu", "silu"] = setting(
+        "tanh", "The activation function of each hidden layer."
+    )
     initializer: Literal["orthogonal", "fan_in", "glorot"] = setting(
         "orthogonal",
         "'orthogonal' and 'glorot' have zero biases; 'fan_in' is PyTorch's uniform default.",
@@ -62,7 +64,9 @@ class MLP(Network):
     layer_norm: bool = setting(False, "Layer normalisation before each activation.")
     batch_norm: bool = setting(False, "Batch normalisation before each activation.")
     momentum: float = setting(0.9, "Decay of batch norm's running statistics.", at_least=0, below=1)
-    dropout: float = setting(0.0, "Chance that training drops a hidden unit.", at_least=0, below=1)
+    dropout: float = setting(
+        0.0, "The dropout rate: the chance that training drops a hidden unit.", at_least=0, below=1
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,7 +15,9 @@ from rlzoo.networks.mlp import MLP, Network
 class NoisyLayers(Component):
     """Factorised Gaussian noise on every dense layer. Greedy actions use the mean weights."""
 
-    deviation: float = setting(0.5, "At first, times the root of a layer's inputs.", above=0)
+    deviation: float = setting(
+        0.5, "The noise's first deviation, times the root of a layer's inputs.", above=0
+    )
 
     def size(self, network: Network, inputs: int, outputs: int) -> int:
         """How many normal numbers one draw takes."""

@@ -22,8 +22,12 @@ class BatchNormMLP(Network):
     hidden: tuple[int, ...] = setting(
         (256, 256), "Widths of the hidden layers.", at_least=1, at_most=16_384
     )
-    norm: Literal["before", "after"] = setting("after", "Where batch norm stands to each ReLU.")
-    momentum: float = setting(0.99, "Decay of the running statistics.", at_least=0, below=1)
+    norm: Literal["before", "after"] = setting(
+        "after", "Whether batch norm comes before or after each ReLU."
+    )
+    momentum: float = setting(
+        0.99, "Decay of batch norm's running statistics.", at_least=0, below=1
+    )
     renorm_after: int | None = setting(
         None, "Updates after which it is batch renormalisation.", at_least=0, at_most=10**7
     )

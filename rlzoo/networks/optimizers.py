@@ -79,8 +79,10 @@ class Adam(Optimizer):
     """Adam (Kingma and Ba 2015)."""
 
     beta1: float = setting(0.9, "Decay of the gradient's running mean.", at_least=0, below=1)
-    beta2: float = setting(0.999, "Decay of its running mean square.", at_least=0, below=1)
-    epsilon: float = setting(1e-8, "Added to the root of that.", above=0)
+    beta2: float = setting(
+        0.999, "Decay of the gradient's running mean square.", at_least=0, below=1
+    )
+    epsilon: float = setting(1e-8, "Added to the denominator, for numerical stability.", above=0)
 
     def init(self, params: Tree) -> Tree:
         return gradients.init_adam(params)
@@ -95,7 +97,9 @@ class AdamW(Adam):
     """Adam with decoupled weight decay (Loshchilov and Hutter 2019)."""
 
     weight_decay: float = setting(
-        0.01, "Each step shrinks the weights by this times the learning rate.", at_least=0
+        0.01,
+        "Decoupled weight decay: a step shrinks weights by this times the learning rate.",
+        at_least=0,
     )
 
     def update(self, params: Tree, gradient: Tree, state: Tree, rate: Rate) -> tuple[Tree, Tree]:
@@ -107,8 +111,10 @@ class AdamW(Adam):
 class RMSprop(Optimizer):
     """Divides the gradient by its running root mean square (Tieleman and Hinton 2012)."""
 
-    decay: float = setting(0.99, "Of the running mean square.", at_least=0, below=1)
-    epsilon: float = setting(1e-5, "Added to the root of that.", above=0)
+    decay: float = setting(
+        0.99, "Decay of the gradient's running mean square.", at_least=0, below=1
+    )
+    epsilon: float = setting(1e-5, "Added to the denominator, for numerical stability.", above=0)
 
     def init(self, params: Tree) -> Tree:
         return {"count": tf.constant(0, tf.int64), "square": _each(tf.zeros_like, params)}
@@ -133,7 +139,9 @@ class RMSprop(Optimizer):
 class SGD(Optimizer):
     """Stochastic gradient descent."""
 
-    momentum: float = setting(0.0, "Decay of the gradients' running sum.", at_least=0, below=1)
+    momentum: float = setting(
+        0.0, "Momentum: the decay of the gradients' running sum.", at_least=0, below=1
+    )
 
     def init(self, params: Tree) -> Tree:
         return {"count": tf.constant(0, tf.int64), "velocity": _each(tf.zeros_like, params)}

@@ -23,12 +23,18 @@ class Memory(Component, abc.ABC):
     gates: ClassVar[int]
     vectors: ClassVar[int]
 
-    units: int = setting(64, "Width of the cell.", at_least=1, at_most=8_192)
+    units: int = setting(64, "Width of the recurrent cell.", at_least=1, at_most=8_192)
     sequence_length: int = setting(
-        32, "Consecutive steps that are trained on together.", at_least=1, at_most=10**5
+        32,
+        "Consecutive steps of truncated backpropagation through time.",
+        at_least=1,
+        at_most=10**5,
     )
     burn_in: int = setting(
-        0, "Steps before those, replayed only to refresh the memory.", at_least=0, at_most=10**5
+        0,
+        "Steps before a sequence, replayed only to refresh the hidden state.",
+        at_least=0,
+        at_most=10**5,
     )
 
     @property

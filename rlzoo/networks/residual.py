@@ -20,9 +20,11 @@ class Residual(Network):
     This is the shape of Simba (Lee et al. 2025).
     """
 
-    width: int = setting(64, "Of what passes from block to block.", at_least=1, at_most=16_384)
-    blocks: int = setting(2, "How many.", at_least=1, at_most=MOST_LAYERS)
-    block: Network = setting(MLP((256,), "relu", "fan_in"), "What each block adds.")
+    width: int = setting(64, "Width of the residual stream.", at_least=1, at_most=16_384)
+    blocks: int = setting(2, "How many residual blocks there are.", at_least=1, at_most=MOST_LAYERS)
+    block: Network = setting(
+        MLP((256,), "relu", "fan_in"), "The network whose output each block adds."
+    )
 
     def init(self, key: tf.Tensor, inputs: int, outputs: int, output_gain: float = 1.0) -> Tree:
         (first, last, *keys), width = random.split(key, 2 + self.blocks), self.width

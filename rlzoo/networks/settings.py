@@ -9,12 +9,12 @@ from rlzoo.networks.optimizers import Adam, Optimizer
 
 
 def normalization_setting(default: Normalization) -> Any:
-    meaning = "Standardise Boxes by running moments. 'auto' does so for those far from unit scale."
+    meaning = "Standardise by running moments. 'auto' does so for features far from unit scale."
     return setting(default, meaning)
 
 
 def encoder_setting(default: EncoderChoice = "auto") -> Any:
-    meaning = "For each image. 'auto' is SmallCNN for pictures that fit it, and None flattens all."
+    meaning = "Each image's CNN. 'auto' is SmallCNN for pictures that fit it, and None flattens."
     return setting(default, meaning)
 
 
@@ -23,15 +23,15 @@ def memory_setting() -> Any:
 
 
 def previous_action_setting() -> Any:
-    return setting(False, "Add the last action to the features.")
+    return setting(False, "Add the previous action to the features.")
 
 
 def optimizer_setting(default: Optimizer = Adam()) -> Any:  # noqa: B008
-    return setting(default, "@Adam(), @AdamW(), @RMSprop() or @SGD().")
+    return setting(default, "The optimiser: @Adam(), @AdamW(), @RMSprop() or @SGD().")
 
 
 def log_std_setting(default: float) -> Any:
-    meaning = "Of Box actions, which the policy sees as [-1, 1]."
+    meaning = "The first log standard deviation of Box actions, in units of half their range."
     return setting(default, meaning, at_least=-20, at_most=2)
 
 

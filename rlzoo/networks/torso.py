@@ -162,6 +162,7 @@ class Torso:
         return carry
 
     def minibatches(self, steps: Feed, key: tf.Tensor, size: int, epochs: int) -> Minibatches:
+        """Shuffled minibatches of a rollout, of sequences if the policy is recurrent."""
         return Minibatches.of(steps, key, size, epochs, *self.lengths)
 
     def sequences(self, steps: Feed) -> Feed:

@@ -75,9 +75,11 @@ class CategoricalHead(ValueHead):
 
     is_linear = False
 
-    atoms: int = setting(101, "How many returns.", at_least=2, at_most=10_000)
-    low: float = setting(-100.0, "The lowest. A discounted return below it counts as this.")
-    high: float = setting(100.0, "The highest, likewise.")
+    atoms: int = setting(
+        101, "How many evenly spaced returns the support has.", at_least=2, at_most=10_000
+    )
+    low: float = setting(-100.0, "The lowest atom. A discounted return below it counts as this.")
+    high: float = setting(100.0, "The highest atom. A discounted return above it counts as this.")
 
     size = property(lambda self: self.atoms)
 
@@ -119,7 +121,9 @@ class CategoricalHead(ValueHead):
 class QuantileHead(ValueHead):
     """Quantiles of the return, as in QR-DQN (Dabney et al. 2018). They need no range."""
 
-    quantiles: int = setting(16, "How many, at even levels.", at_least=1, at_most=1_000)
+    quantiles: int = setting(
+        16, "How many quantiles are learnt, at even levels.", at_least=1, at_most=1_000
+    )
 
     size = property(lambda self: self.quantiles)
 

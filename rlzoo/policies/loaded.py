@@ -78,15 +78,18 @@ class Batch:
         return self.form.joined(self.act(*self._rows(observations, action_mask)[:2]))
 
     def probabilities(self, observations: Any, action_mask: Any = None) -> Any:
+        """The chance of each action, for each row."""
         return self.form.joined(self.chances(*self._rows(observations, action_mask)[:2]))
 
     def q_values(
         self, observations: Any, action_mask: Any = None, *, action: Any = None, state: Any = None
     ) -> Any:
+        """Each row's Q-values, or that of its `action`."""
         rows = self._rows(observations, action_mask, state, action)
         return self.form.joined(self.judge("q_values", *rows))
 
     def value(self, observations: Any, action_mask: Any = None, *, state: Any = None) -> Any:
+        """Each row's state value."""
         return self.form.joined(self.judge("value", *self._rows(observations, action_mask, state)))
 
     def act(self, observations: Sequence[Any], action_masks: Sequence[Any]) -> list[Any]:

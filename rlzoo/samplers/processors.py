@@ -21,14 +21,15 @@ class Processor(Component, abc.ABC):
         return ()
 
     @abc.abstractmethod
-    def process(self, state: Tree, rollout: Feed) -> tuple[Tree, Feed]: ...
+    def process(self, state: Tree, rollout: Feed) -> tuple[Tree, Feed]:
+        """The new state, and the rollout as the buffer is to get it."""
 
 
 @dataclasses.dataclass(frozen=True)
 class ClipRewards(Processor):
     """Clips each reward."""
 
-    limit: float = setting(1.0, "To plus or minus this.", above=0)
+    limit: float = setting(1.0, "Rewards are clipped to plus or minus this.", above=0)
 
     def process(self, state: Tree, rollout: Feed) -> tuple[Tree, Feed]:
         limit = adjustable(self.limit)
@@ -40,7 +41,7 @@ class ClipRewards(Processor):
 class ScaleRewards(Processor):
     """Divides rewards by the running deviation of their discounted sum, and clips them to +-10."""
 
-    gamma: float = setting(0.99, "Discount of that sum.", at_least=0, at_most=1)
+    gamma: float = setting(0.99, "Discount factor of the sum.", at_least=0, at_most=1)
 
     def init(self, spec: FeedSpec) -> Tree:
         return {"sums": tf.zeros(spec["reward"].shape[1:]), "moments": statistics.init_moments()}
@@ -60,7 +61,7 @@ class ScaleRewards(Processor):
 class SumRewards(Processor):
     """Adds `return`: the discounted sum of an episode's rewards, in which earlier ones fade."""
 
-    gamma: float = setting(0.99, "Discount of that sum.", at_least=0, at_most=1)
+    gamma: float = setting(0.99, "Discount factor of the sum.", at_least=0, at_most=1)
 
     def init(self, spec: FeedSpec) -> Tree:
         return tf.zeros(spec["reward"].shape[1:])

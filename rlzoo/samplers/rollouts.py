@@ -18,8 +18,10 @@ from rlzoo.samplers.workers import scoring_env, timeout_setting, vector_env, wor
 class Rollouts(Sampler):
     """A fixed number of steps in each of several environments, which reset as episodes end."""
 
-    num_envs: int = setting(8, "Copies of the environment.", at_least=1, at_most=65_536)
-    steps: int = setting(256, "Steps of each copy in one rollout.", at_least=1, at_most=10**8)
+    num_envs: int = setting(8, "Vectorised copies of the environment.", at_least=1, at_most=65_536)
+    steps: int = setting(
+        256, "The rollout length: steps of each copy between updates.", at_least=1, at_most=10**8
+    )
     workers: int = workers_setting()
     worker_timeout: float = timeout_setting()
 

@@ -18,10 +18,14 @@ from rlzoo.spaces import Spaces
 class Curiosity(LearntSignal):
     """Pays the error of predicting the next encoding, which an inverse model shapes."""
 
-    encoding_size: int = setting(64, "Of phi.", at_least=1, at_most=16_384)
-    head_network: Network = setting(MLP((256,), "silu"), "The forward and the inverse model.")
+    encoding_size: int = setting(
+        64, "Dimensions of an observation's encoding.", at_least=1, at_most=16_384
+    )
+    head_network: Network = setting(
+        MLP((256,), "silu"), "The network of the forward model, and of the inverse one."
+    )
     forward_coefficient: float = setting(
-        0.2, "The paper's beta. The inverse loss has the rest.", at_least=0, at_most=1
+        0.2, "Weight of the forward loss. The inverse loss has the rest.", at_least=0, at_most=1
     )
 
     def init_params(self, spaces: Spaces, key: tf.Tensor) -> Tree:

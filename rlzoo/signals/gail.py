@@ -22,7 +22,7 @@ class GAIL(LearntSignal, FromDemonstrations):
     """Pays -log(1 - D), where D is a discriminator's belief that a step was demonstrated."""
 
     network: Network = setting(MLP((128, 128), "silu"), "The discriminator.")
-    use_actions: bool = setting(False, "It sees the action and the termination too.")
+    use_actions: bool = setting(False, "The discriminator sees the action and the termination too.")
     gradient_penalty: float = setting(
         10.0, "Weight of (|grad logit(D)| - 1)^2 between the two kinds of step.", at_least=0
     )

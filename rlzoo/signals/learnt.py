@@ -31,7 +31,7 @@ class LearntSignal(Signal):
     normalize_observations: bool = setting(True, "Standardise Boxes by running moments.")
     learning_rate: Annealed = setting(3e-4, "The learning rate.", at_least=0)
     epochs: int = setting(3, "Passes over each rollout.", at_least=1, at_most=10_000)
-    batch_size: int = setting(256, "Samples in one gradient step.", at_least=1)
+    batch_size: int = setting(256, "The minibatch size: samples in one gradient step.", at_least=1)
     optimizer: Optimizer = optimizer_setting()
 
     @abc.abstractmethod

@@ -20,7 +20,9 @@ class RND(LearntSignal):
     Rewards are divided by the running deviation of their discounted sum, which no episode ends.
     """
 
-    outputs: int = setting(64, "Of the two networks.", at_least=1, at_most=16_384)
+    outputs: int = setting(
+        64, "Outputs of the target network and of the predictor.", at_least=1, at_most=16_384
+    )
 
     def features(self, spaces: Spaces) -> Features:
         # A random network cannot learn to scale its inputs, so they must come scaled.

@@ -18,7 +18,7 @@ class Signal(Component, abc.ABC):
     Spaces and observations are the environment's own, without any mask from its `info`.
     """
 
-    strength: float = setting(1.0, "Multiplies its rewards.", at_least=0)
+    strength: float = setting(1.0, "The coefficient of its rewards.", at_least=0)
     gamma: float | None = setting(
         None, "Its discount factor. None is the algorithm's.", at_least=0, at_most=1
     )

@@ -18,9 +18,11 @@ Standing = dict[str, Any]
 class Curriculum(Component):
     """Gives the environments of training one level after another. Evaluation's stay as made."""
 
-    attribute: str | None = setting(None, "Of the environment. It is set to each level.")
-    method: str | None = setting(None, "In place of that, a method that is called with each.")
-    levels: tuple[Any, ...] = setting((), "The values, from the first to the last.")
+    attribute: str | None = setting(None, "The environment's attribute that is set to each level.")
+    method: str | None = setting(
+        None, "In place of an attribute, a method that is called with each level."
+    )
+    levels: tuple[Any, ...] = setting((), "The levels' values, from the first to the last.")
     starts: tuple[float, ...] = setting(
         (),
         "Shares of the run at which the later levels begin. By default, equal.",
@@ -28,10 +30,12 @@ class Curriculum(Component):
         below=1,
     )
     thresholds: tuple[float, ...] = setting(
-        (), "In place of those, the score that ends each level but the last, or one for all."
+        (), "In place of `starts`, the score that ends each level but the last, or one for all."
     )
-    metric: str = setting("return", "That score, of training's episodes: or a key of `info`.")
-    minimize: bool = setting(False, "Whether a lower one is better.")
+    metric: str = setting(
+        "return", "The score of training's episodes: 'return', 'length', or a key of `info`."
+    )
+    minimize: bool = setting(False, "Whether a lower score is better.")
     patience: int = setting(2, "Rows of metrics running that must reach a threshold.", at_least=1)
 
     def __post_init__(self) -> None:

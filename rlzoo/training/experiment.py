@@ -51,7 +51,9 @@ class Experiment(Component):
         None, "A Gymnasium id, 'module:Id-v0', 'module:callable', 'file.py:Name', or a @callable."
     )
     env_kwargs: Mapping[str, Any] = setting({}, "Arguments for the environment.")
-    wrappers: tuple[Callable[..., Any], ...] = setting((), "Applied in order, innermost first.")
+    wrappers: tuple[Callable[..., Any], ...] = setting(
+        (), "Wrappers of the environment, innermost first."
+    )
     dataset: str | None = setting(
         None, "A Minari dataset's folder or id: for offline RL, or to fill the replay buffer first."
     )
@@ -60,7 +62,9 @@ class Experiment(Component):
         None,
         "The folder of a run whose networks and normalisers this one starts from, to fine-tune.",
     )
-    initial_checkpoint: Literal["last", "best"] = setting("last", "Which of that run's they are.")
+    initial_checkpoint: Literal["last", "best"] = setting(
+        "last", "The checkpoint of `initial_weights` to start from."
+    )
     total_steps: int | None = setting(
         None,
         "Environment steps to train for. None is the algorithm's usual number.",
@@ -71,9 +75,11 @@ class Experiment(Component):
         None, "Steps between evaluations. None is a tenth of the total, and 0 is never.", at_least=0
     )
     eval_episodes: int = setting(
-        10, "Episodes in each, or tasks.", at_least=1, at_most=MOST_EPISODES
+        10, "Episodes in each evaluation, or tasks.", at_least=1, at_most=MOST_EPISODES
     )
-    eval_max_steps: int = setting(30_000, "Cuts off an evaluation episode.", at_least=1)
+    eval_max_steps: int = setting(
+        30_000, "Steps after which an evaluation episode is cut off.", at_least=1
+    )
     eval_opponent: Literal["auto", "random", "self"] = setting(
         "auto", "Whom a team is scored against. 'auto' is a random player in a competitive game."
     )
@@ -84,16 +90,20 @@ class Experiment(Component):
     metric: str = setting(
         "return", "Chooses the best checkpoint: 'return', 'length', or a key of `info`."
     )
-    minimize: bool = setting(False, "Whether a lower value of it is better.")
+    minimize: bool = setting(False, "Whether a lower value of the metric is better.")
     stop_at: float | None = setting(
         None, "Early stopping: the run is finished once an evaluation's metric reaches this."
     )
-    curriculum: Curriculum | None = setting(None, "@Curriculum() changes the environments.")
+    curriculum: Curriculum | None = setting(
+        None, "@Curriculum() takes the environments through levels."
+    )
     track: Literal["mlflow", "wandb", "none"] | None = setting(
         None, "An experiment tracker to send to. 'none' ends that on a resume."
     )
-    callbacks: tuple[Callable[..., Any], ...] = setting((), "Called with an `Event` at each row.")
-    checkpoint_seconds: float = setting(300.0, "Time between checkpoints.", at_least=0)
+    callbacks: tuple[Callable[..., Any], ...] = setting(
+        (), "Functions that are called with an event at each row of metrics."
+    )
+    checkpoint_seconds: float = setting(300.0, "Seconds between checkpoints.", at_least=0)
     compile: bool = setting(True, "False runs everything as plain Python, for a debugger.")
     threads: int = setting(
         1, "TensorFlow's threads within one operation.", at_least=1, at_most=1024

@@ -40,21 +40,25 @@ class ActorCritic(OnPolicyAgent):
     search_space = search_spaces.ON_POLICY
     heads = HEADS
 
-    policy_network: Network = setting(MLP(), "Maps features to the action distribution.")
+    policy_network: Network = setting(MLP(), "The actor: maps features to the action distribution.")
     initial_log_std: float = settings.log_std_setting(-0.5)
     value_network: Network = setting(MLP(), "Maps features to the state's value for each signal.")
-    gae_lambda: float = setting(0.95, "Decay of the advantage estimate.", at_least=0, at_most=1)
+    gae_lambda: float = setting(
+        0.95, "Lambda of generalised advantage estimation (GAE).", at_least=0, at_most=1
+    )
     normalize_rewards: bool = setting(
         True, "Scale the environment's rewards by the deviation of their return."
     )
-    normalize_values: bool = setting(False, "Fit the values to standardised returns.")
+    normalize_values: bool = setting(False, "Fit the value function to standardised returns.")
 
     @property
     def policy(self) -> Any:
+        """The head that acts."""
         return StochasticPolicy(self.policy_network, self.spaces.action, self.initial_log_std)
 
     @property
     def value(self) -> Any:
+        """The head that gives state values."""
         return Values(self.value_network, len(self.signals))
 
     @property

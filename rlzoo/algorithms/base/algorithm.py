@@ -40,8 +40,8 @@ class Algorithm(Component, abc.ABC):
     search_space: ClassVar[Mapping[str, Any]] = search_spaces.ANY
 
     gamma: float = setting(0.99, "Discount factor.", at_least=0, at_most=1)
-    sampler: Sampler = setting(Rollouts(), "Collects experience.")
-    buffer: Buffer = setting(OnPolicy(), "Holds experience between collecting and updating.")
+    sampler: Sampler = setting(Rollouts(), "Collects experience from the vectorised environments.")
+    buffer: Buffer = setting(OnPolicy(), "The rollout buffer, or a replay buffer.")
 
     _spaces: Spaces | None = dataclasses.field(
         default=None, repr=False, compare=False, metadata={"setting": False}
@@ -54,6 +54,7 @@ class Algorithm(Component, abc.ABC):
 
     @property
     def spaces(self) -> Spaces:
+        """The spaces that `with_spaces` gave it."""
         if self._spaces is None:
             raise UsageError(f"{self.gin_name()} does not know its spaces yet: call with_spaces.")
         return self._spaces

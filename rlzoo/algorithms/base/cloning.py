@@ -25,8 +25,8 @@ class Cloning(FromDemonstrations):
     """Fits the policy to demonstrations, with an optimiser of its own."""
 
     learning_rate: Annealed = setting({0.0: 1e-3, 0.5: 0.0}, "The learning rate.", at_least=0)
-    epochs: int = setting(3, "Passes over each draw.", at_least=1, at_most=10_000)
-    batch_size: int = setting(256, "Samples in one gradient step.", at_least=1)
+    epochs: int = setting(3, "Passes over each draw of demonstrations.", at_least=1, at_most=10_000)
+    batch_size: int = setting(256, "The minibatch size: samples in one gradient step.", at_least=1)
     optimizer: Optimizer = optimizer_setting()
 
     def init_optimizer(self, params: Tree) -> Tree:

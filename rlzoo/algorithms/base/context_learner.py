@@ -31,7 +31,7 @@ class ContextLearner(Algorithm):
         MetaSampler(episodes=1), "Draws tasks, and plays trials in them."
     )
     trial_episodes: int = setting(
-        2, "Episodes of each task in training.", at_least=1, at_most=1_000
+        2, "Episodes of each task in training: the length of a trial.", at_least=1, at_most=1_000
     )
     normalize_observations: Normalization = settings.normalization_setting("auto")
     image_encoder: EncoderChoice = settings.encoder_setting()

@@ -53,16 +53,20 @@ class MetaLearner(Algorithm):
 
     sampler: MetaSampler = setting(MetaSampler(), "Draws tasks, and plays and adapts in them.")
     buffer: OnPolicy = setting(OnPolicy(), "Holds the rounds between collecting and updating.")
-    processor: PathProcessor = setting(MetaProcessor(), "Turns each round's rewards into credit.")
-    policy_network: Network = setting(MLP(), "Maps features to the action distribution.")
+    processor: PathProcessor = setting(
+        MetaProcessor(), "Turns each round's rewards into returns and advantages."
+    )
+    policy_network: Network = setting(MLP(), "The actor: maps features to the action distribution.")
     initial_log_std: float = settings.log_std_setting(0.0)
-    inner_steps: int = setting(1, "Adaptation steps in training.", at_least=1, at_most=20)
-    inner_learning_rate: float = setting(0.1, "The size of each.", above=0)
-    learn_inner_rates: bool = setting(False, "Learn a size for each weight, starting from that.")
+    inner_steps: int = setting(1, "Inner-loop gradient steps in training.", at_least=1, at_most=20)
+    inner_learning_rate: float = setting(0.1, "The learning rate of the inner loop.", above=0)
+    learn_inner_rates: bool = setting(
+        False, "Learn an inner learning rate for each weight, as Meta-SGD does."
+    )
     extra_step_scale: float = setting(
         0.5, "Scales the steps that evaluation takes beyond `inner_steps`.", at_least=0
     )
-    first_order: bool = setting(False, "Take the inner gradients as constants.")
+    first_order: bool = setting(False, "First-order MAML: take the inner gradients as constants.")
     normalize_observations: Normalization = settings.normalization_setting("auto")
     image_encoder: EncoderChoice = settings.encoder_setting()
 
@@ -201,11 +205,15 @@ class MetaLearner(Algorithm):
 class OneOuterStep(MetaLearner):
     """A meta-learner that takes one step on each batch of tasks."""
 
-    outer_step: PolicyStep = setting(TrustRegion(), "@TrustRegion() or @GradientStep().")
+    outer_step: PolicyStep = setting(
+        TrustRegion(), "The outer loop's step: @TrustRegion() or @GradientStep()."
+    )
     bound_inner_kl: bool = setting(
         True, "A trust region bounds the KL of all rounds together, and not of the last alone."
     )
-    optimizer: Optimizer | None = setting(None, "Of a @GradientStep(). None is @Adam().")
+    optimizer: Optimizer | None = setting(
+        None, "The optimiser of a @GradientStep(). None is @Adam()."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -35,18 +35,28 @@ class OffPolicy(Algorithm):
 
     search_space = search_spaces.OFF_POLICY
 
-    sampler: Sampler = setting(Rollouts(num_envs=1, steps=8), "Collects experience.")
-    buffer: Buffer = setting(Replay(), "Keeps it, and gives batches of it.")
-    learning_rate: Annealed = setting(1e-3, "The learning rate.", at_least=0)
-    batch_size: int = setting(256, "Transitions in one update.", at_least=1, at_most=2**20)
-    updates_per_step: float = setting(
-        1.0, "Updates for each environment step.", above=0, at_most=10_000
+    sampler: Sampler = setting(
+        Rollouts(num_envs=1, steps=8), "Collects experience from the vectorised environments."
     )
-    warmup_steps: int = setting(1_000, "Steps of uniform actions before learning.", at_least=0)
+    buffer: Buffer = setting(Replay(), "The replay buffer.")
+    learning_rate: Annealed = setting(1e-3, "The learning rate.", at_least=0)
+    batch_size: int = setting(
+        256, "The minibatch size: transitions in one gradient step.", at_least=1, at_most=2**20
+    )
+    updates_per_step: float = setting(
+        1.0,
+        "Update-to-data ratio: gradient steps for each environment step.",
+        above=0,
+        at_most=10_000,
+    )
+    warmup_steps: int = setting(
+        1_000, "Steps of random actions before learning starts.", at_least=0
+    )
     normalize_observations: Normalization = normalization_setting("auto")
 
     @property
     def features(self) -> Features:
+        """What turns observations into vectors."""
         return Features(self.spaces.observation, self.normalize_observations)
 
     @property

@@ -60,9 +60,15 @@ class OffPolicyAgent(OffPolicy):
     previous_action: bool = settings.previous_action_setting()
     optimizer: Optimizer = settings.optimizer_setting()
     clip_rewards: float | None = settings.clip_rewards_setting()
-    signals: tuple[Signal, ...] = setting((Extrinsic(),), "The rewards to learn from, as one sum.")
-    cloning: Cloning | None = setting(None, "@Cloning() adds its updates to the algorithm's own.")
-    hindsight: Hindsight | None = setting(None, "@Hindsight() relabels the goals of drawn steps.")
+    signals: tuple[Signal, ...] = setting(
+        (Extrinsic(),), "The reward signals to learn from, as one sum."
+    )
+    cloning: Cloning | None = setting(
+        None, "@Cloning() adds behavioural cloning to the algorithm's own updates."
+    )
+    hindsight: Hindsight | None = setting(
+        None, "@Hindsight() is hindsight experience replay (HER)."
+    )
 
     @property
     @abc.abstractmethod
@@ -85,6 +91,7 @@ class OffPolicyAgent(OffPolicy):
 
     @property
     def torso(self) -> Torso:
+        """What turns observations into the heads' inputs."""
         action, heads = self.spaces.action, list(self.trained)
         return Torso.of(self.features, action, self.previous_action, self.memory, heads)
 

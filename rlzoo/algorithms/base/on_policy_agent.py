@@ -49,11 +49,16 @@ class OnPolicyAgent(Algorithm):
     previous_action: bool = settings.previous_action_setting()
     optimizer: Optimizer = settings.optimizer_setting()
     clip_rewards: float | None = settings.clip_rewards_setting()
-    signals: tuple[Signal, ...] = setting((Extrinsic(),), "The rewards to learn from.")
-    cloning: Cloning | None = setting(None, "@Cloning() adds its update after each rollout's.")
+    signals: tuple[Signal, ...] = setting(
+        (Extrinsic(),), "The reward signals to learn from: extrinsic, intrinsic or GAIL."
+    )
+    cloning: Cloning | None = setting(
+        None, "@Cloning() adds behavioural cloning after each update."
+    )
 
     @property
     def torso(self) -> Torso:
+        """What turns observations into the heads' inputs."""
         observation, action = self.spaces.observation, self.spaces.action
         features = Features(observation, self.normalize_observations, self.image_encoder)
         return Torso.of(features, action, self.previous_action, self.memory, self.heads)

@@ -29,7 +29,7 @@ _UNRATED = -1.0
 class OpponentPool(Component):
     """Keeps snapshots of the policy, and has it play one side of some games against one of them."""
 
-    size: int = setting(10, "Snapshots that are kept, the latest.", at_least=1, at_most=1_000)
+    size: int = setting(10, "How many of the latest snapshots are kept.", at_least=1, at_most=1_000)
     snapshot_every: int = setting(20_000, "Environment steps between snapshots.", at_least=1)
     latest_share: float = setting(
         0.5, "Share of games in which the current policy plays all sides.", at_least=0, below=1

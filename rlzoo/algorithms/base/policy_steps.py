@@ -83,16 +83,18 @@ class GradientStep(PolicyStep):
 class TrustRegion(PolicyStep):
     """TRPO's step: along the natural gradient, as far as a bound on the KL divergence allows."""
 
-    max_kl: Annealed = setting(0.01, "The bound on the mean KL of one step.", at_least=0)
-    cg_steps: int = setting(10, "Steps of conjugate gradient.", at_least=1, at_most=1_000)
+    max_kl: Annealed = setting(0.01, "The bound on the mean KL divergence of one step.", at_least=0)
+    cg_steps: int = setting(10, "Iterations of conjugate gradient.", at_least=1, at_most=1_000)
     damping: float = setting(1e-2, "Added to the Fisher matrix's diagonal.", at_least=0)
     fisher_stride: int = setting(
         5,
         "The Fisher matrix is taken on one in this many samples, or of a meta-learner's episodes.",
         at_least=1,
     )
-    shrink: float = setting(0.8, "Shortens a step that the line search rejects.", above=0, below=1)
-    tries: int = setting(15, "Of the line search.", at_least=1, at_most=1_000)
+    shrink: float = setting(0.8, "The line search's backtracking factor.", above=0, below=1)
+    tries: int = setting(
+        15, "The most steps that the line search tries.", at_least=1, at_most=1_000
+    )
 
     def __call__(
         self,

@@ -25,13 +25,17 @@ class SoftActorCritic(OffPolicyAgent):
     action_spaces = ALL_SPACES
     trained = {**OffPolicyAgent.trained, "policy": ("memory/policy", "policy", "log_temperature")}  # noqa: RUF012
 
-    policy_network: Network = setting(_NETWORK, "Maps features to the action distribution.")
-    critic_network: Network = setting(_NETWORK, "Each of the critics.")
+    policy_network: Network = setting(
+        _NETWORK, "The actor: maps features to the action distribution."
+    )
+    critic_network: Network = setting(_NETWORK, "The network of each critic, which gives Q-values.")
     critics: int = setting(2, "How many critics to take the minimum of.", at_least=1, at_most=32)
-    temperature: float = setting(1.0, "Weight of the entropy, or its first value.", above=0)
-    learn_temperature: bool = setting(True, "Tune it so that the entropy meets its target.")
+    temperature: float = setting(1.0, "The entropy coefficient alpha, or its first value.", above=0)
+    learn_temperature: bool = setting(
+        True, "Tune the temperature so that the entropy meets its target."
+    )
     target_entropy: float | None = setting(
-        None, "None is half the log of the choices allowed, less the dimensions of the Boxes."
+        None, "The entropy to aim for. None is half the log of the choices, less the Boxes' sizes."
     )
 
     @property

@@ -27,6 +27,8 @@ _MOST_TILES, _TILE_PIXELS = 256, 64
 
 @dataclasses.dataclass(frozen=True)
 class AbstractionEvaluation(Evaluation):
+    """It also tells how well the abstract states match the environment's true ones."""
+
     purity: float
     states_used: int
 

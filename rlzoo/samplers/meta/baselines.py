@@ -14,7 +14,7 @@ from rlzoo.maths.annealing import adjustable
 class Baseline(Component, abc.ABC):
     """A linear function of some columns."""
 
-    ridge: float = setting(1e-5, "Added to the diagonal of the normal equations.", above=0)
+    ridge: float = setting(1e-5, "Ridge regularisation of the least-squares fit.", above=0)
 
     @abc.abstractmethod
     def columns(self, paths: Feed) -> tf.Tensor:

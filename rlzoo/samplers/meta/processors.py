@@ -20,7 +20,7 @@ from rlzoo.samplers.meta.baselines import Baseline, LinearFeatureBaseline, TimeB
 class PathProcessor(Component, abc.ABC):
     """A pure function of one round."""
 
-    normalize_advantages: bool = setting(True, "Standardise the credit within each task.")
+    normalize_advantages: bool = setting(True, "Standardise advantages within each task.")
 
     @abc.abstractmethod
     def credit(self, paths: Feed, gamma: float) -> Feed:
@@ -48,8 +48,12 @@ class PathProcessor(Component, abc.ABC):
 class MetaProcessor(PathProcessor):
     """Returns, a baseline fitted to them, and GAE."""
 
-    baseline: Baseline | None = setting(LinearFeatureBaseline(), "Fitted to the returns.")
-    gae_lambda: float = setting(1.0, "Decay of the advantage estimate.", at_least=0, at_most=1)
+    baseline: Baseline | None = setting(
+        LinearFeatureBaseline(), "The baseline, which is fitted to each task's returns."
+    )
+    gae_lambda: float = setting(
+        1.0, "Lambda of generalised advantage estimation (GAE).", at_least=0, at_most=1
+    )
 
     def credit(self, paths: Feed, gamma: float) -> Feed:
         gamma, decay = (adjustable(x, paths["reward"].dtype) for x in (gamma, self.gae_lambda))
@@ -65,7 +69,7 @@ class DiceProcessor(PathProcessor):
     """Each step's reward, discounted from the episode's start, as `dice_reward`."""
 
     baseline: TimeBaseline | None = setting(
-        TimeBaseline(), "Fitted to those. One that saw the state would bias DiCE's gradient."
+        TimeBaseline(), "Fitted to the discounted rewards. One that saw the state would bias DiCE."
     )
     outer: MetaProcessor | None = setting(
         None, "Gives the outer step's advantages. With None that step climbs DiCE's surrogate."

@@ -38,10 +38,10 @@ MOST_ADAPTATION_STEPS = 10_000
 class MetaSampler(Sampler):
     """Draws tasks, and plays a round of whole episodes in them before and after each step."""
 
-    tasks: int = setting(20, "Tasks in one batch.", at_least=1, at_most=4_096)
+    tasks: int = setting(20, "The meta-batch size: tasks in one batch.", at_least=1, at_most=4_096)
     episodes: int = setting(20, "Episodes of each task in one round.", at_least=1, at_most=4_096)
     eval_episodes: int | None = setting(
-        None, "The same outside training. None is `episodes`.", at_least=1, at_most=4_096
+        None, "Episodes of a round outside training. None is `episodes`.", at_least=1, at_most=4_096
     )
     horizon: int | None = setting(
         None, "Cuts off an episode. With None they are played whole.", at_least=1, at_most=10**6
