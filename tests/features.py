@@ -1,4 +1,4 @@
-"""Every feature, and a task that has it. As a script, this writes docs/features.md's table."""
+"""Every feature, and a task that has it."""
 
 import dataclasses
 import functools
@@ -18,7 +18,6 @@ from rlzoo.signals import RND, Extrinsic
 from rlzoo.spaces import masks
 from rlzoo.spaces.teams import Team
 
-PAGE = Path(__file__).parents[1] / "docs/features.md"
 ALGORITHMS = {name: kind for name, kind in registry.load_all().items() if is_built_in(kind)}
 FEATURES = (
     *("Masks", "Images", "Memory", "Signals", "Cloning"),
@@ -109,24 +108,17 @@ def abilities(kind):
 
 
 def table():
-    """The page's, with the links that it has."""
-    links = dict(re.findall(r"^\| \[`(\S+)`\]\((\S+)\)", PAGE.read_text("utf-8"), re.M))
+    """In the order of the README's families."""
+    readme = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
+    listed = re.findall(r"docs/algorithms/([\w-]+)\.md", readme)
     rows = [["Algorithm", *ACTIONS, *FEATURES, "Off-policy", "Agents"]]
     rows.append(["---"] * len(rows[0]))
-    for name in {**links, **ALGORITHMS}:
+    for name in sorted(ALGORITHMS, key=listed.index):
         kind, row = ALGORITHMS[name], dict.fromkeys([*ACTIONS, *FEATURES], "")
         row |= {ability: "yes" for names in abilities(kind) for ability in names}
         if row["Box"] and not takes(kind, "Box", action_space=Box(-np.inf, np.inf, (2,))):
             row["Box"] = "bounded"
         agents = "turns too" if kind.takes_turns else "several" if kind.multi_agent else "one"
         replays = "yes" if isinstance(kind().buffer, Replay | TrialReplay) else ""
-        rows.append([f"[`{name}`]({links.get(name, '')})", *row.values(), replays, agents])
+        rows.append([f"[`{name}`](../algorithms/{name}.md)", *row.values(), replays, agents])
     return "".join(f"| {' | '.join(row)} |\n".replace("  ", " ") for row in rows)
-
-
-def page():
-    return re.sub(r"(^\|.*\n)+", lambda _: table(), PAGE.read_text("utf-8"), count=1, flags=re.M)
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")

@@ -1,14 +1,14 @@
-"""The public API as lines of text, one for each thing that a program can depend on.
+"""The public API as tables of words, which `promises.toml` pins.
 
-`python tests/promises.py` adds the lines that `promises.txt` lacks. It never removes one.
+`python tests/promises.py` writes that file anew, unless a promise in it is broken.
 """
 
-import dataclasses
 import importlib
 import inspect
+import itertools
 import re
+import textwrap
 import tomllib
-import types
 import typing
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from rlzoo import cli
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.configuration import literals
 from rlzoo.core import registry
-from rlzoo.core.component import Component, default_of, is_built_in, setting_types, type_name
+from rlzoo.core.component import Component, default_of, is_built_in, setting_types
 from rlzoo.core.presets import presets
 from rlzoo.dynamics import Ensemble
 from rlzoo.dynamics.abstraction.evaluation import AbstractionEvaluation
@@ -49,40 +49,44 @@ from rlzoo.training.experiment import Experiment
 from rlzoo.training.supervisor import Result
 
 ROOT = Path(__file__).parent.parent
-PINNED = Path(__file__).with_suffix(".txt")
-PAGE = (ROOT / "docs/api.md").read_text("utf-8")
+PINNED = Path(__file__).with_suffix(".toml")
+PAGE = (ROOT / "docs/reference/public-api.md").read_text("utf-8")
 
 # What calls give back. Users meet these objects, and never import their classes.
 RESULTS = {
-    "train()": (Result, "run_dir step finished metrics __fspath__"),
-    "a callback's event": (
-        Event,
-        "run_dir step metrics stop progress state envs policy log finish",
-    ),
-    "event.envs": (Environments, "get set call"),
-    "start()": (
+    "A result": (Result, "run_dir step finished metrics __fspath__"),
+    "A live run": (
         LiveRun,
         "run_dir step total_steps finished metrics history policy envs advance evaluate close",
     ),
-    "tune()": (StudyOutcome, "best_gin best trials"),
-    "policy.batch": (Batch, "__call__ reset probabilities q_values value give_reward"),
-    "evaluate()": (Evaluation, "mean_return returns lengths cut_off info"),
-    "evaluate(team)": (TeamEvaluation, "mean_return_by_agent"),
-    "evaluate(opponent)": (MatchEvaluation, "opponent win_rate draw_rate loss_rate"),
-    "evaluate(meta-learner)": (MetaEvaluation, "mean_return_by_adaptation_step"),
-    "evaluate(model-learning)": (AbstractionEvaluation, "purity states_used"),
-    "load_policy()": (
-        LoadedPolicy,
-        "reset __call__ batch probabilities q_values value give_reward",
-    ),
-    "load_policy(masked)": (LoadedPolicy, "__call__"),
-    "load_policy(team)": (LoadedPolicy, "__call__"),
-    "adapt()": (AdaptedPolicy, "mean_return_by_adaptation_step"),
-    "load_critic()": (Critic, "__call__"),
-    "load_critic()()": (Estimate, "values bootstrap"),
-    "learn_model()": (AbstractModel, "rewards transitions terminations seen"),
-    "benchmark()": (Outcome, "passed scores failures"),
-    "check_env()": (Report, "passed"),
+    "An event": (Event, "run_dir step metrics stop progress state envs policy log finish"),
+    "An event's envs": (Environments, "get set call"),
+    "An evaluation": (Evaluation, "mean_return returns lengths cut_off info"),
+    "A team's evaluation": (TeamEvaluation, "mean_return_by_agent"),
+    "A match's evaluation": (MatchEvaluation, "opponent win_rate draw_rate loss_rate"),
+    "A meta-learner's evaluation": (MetaEvaluation, "mean_return_by_adaptation_step"),
+    "An abstraction's evaluation": (AbstractionEvaluation, "purity states_used"),
+    "A policy": (LoadedPolicy, "reset __call__ batch probabilities q_values value give_reward"),
+    "A policy's batch": (Batch, "__call__ reset probabilities q_values value give_reward"),
+    "An adapted policy": (AdaptedPolicy, "mean_return_by_adaptation_step cut_off"),
+    "A critic": (Critic, "__call__"),
+    "A critic's estimate": (Estimate, "values bootstrap"),
+    "An abstract model": (AbstractModel, "rewards transitions terminations seen"),
+    "A suite's outcome": (Outcome, "passed scores failures"),
+    "A study's outcome": (StudyOutcome, "best_gin best trials"),
+    "A check's report": (Report, "passed"),
+}
+# The tables of the file, and what each promises.
+TABLES = {
+    "modules": "The names that each has.",
+    "calls": "Parameters. New ones need a default, and may not move those before the star.",
+    "members": "Attributes of classes and of results. A `!` lists all that a subclass must write.",
+    "parts": "gin fields, in the order that Python takes them.",
+    "fields": "gin fields that are given by name. A `+` stands for all of another class's.",
+    "choices": "The words that a field takes.",
+    "commands": "Flags with their defaults and choices. A `!` lists all that must be given.",
+    "names": "What gin files, suites and installs go by.",
+    "stored": "What a run's folder holds. To change a word is a new format.",
 }
 
 
@@ -104,166 +108,185 @@ def shown(value):
         changed = [n for n, field in value.settings().items() if own[n] != default_of(field)]
         return f"{value.gin_name()}({', '.join(f'{n}={shown(own[n])}' for n in changed)})"
     if isinstance(value, tuple):
-        return f"({', '.join(map(shown, value))})"
+        return f"({', '.join(map(shown, value))}{',' * (len(value) == 1)})"
     return getattr(value, "__name__", None) or repr(value)
 
 
-def call(label, function):
-    """A new optional parameter adds a line. Any other change takes one away."""
-    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    needed = [p for p in parameters if p.default is p.empty and "VAR" not in p.kind.name]
-    yield f"{label} needs ({', '.join(p.name for p in needed)})"
-    for place, parameter in enumerate(parameters, 1):
-        if parameter not in needed or parameter.kind is parameter.KEYWORD_ONLY:
-            where = f"in place {place}" if "POSITIONAL" in parameter.kind.name else "by name"
-            name = parameter.replace(annotation=parameter.empty, default=parameter.empty)
-            default = "" if parameter.default is parameter.empty else f"={shown(parameter.default)}"
-            yield f"{label} takes {name}{default} {where}"
+def parameters(function):
+    """As in a signature, with no annotations."""
+    is_starred = False
+    for p in inspect.signature(function).parameters.values():
+        if p.kind is p.KEYWORD_ONLY and not is_starred:
+            yield "*"
+        is_starred |= "POSITIONAL_OR" not in p.kind.name
+        if p.name != "self" and not p.name.startswith("_"):
+            stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
+            yield stars + p.name + ("" if p.default is p.empty else f"={shown(p.default)}")
 
 
 def members(label, kind, names):
     annotated = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
     for name in names:
         if inspect.isfunction(getattr(kind, name, None)):
-            yield from call(f"{label}.{name}", getattr(kind, name))
+            yield "calls", f"{label}.{name}", parameters(getattr(kind, name))
         elif hasattr(kind, name) or name in annotated:
-            yield f"{label} has {name}"
+            yield "members", label, [name]
+    if names and inspect.isabstract(kind):
+        yield "members", label, ["!" + ",".join(sorted(kind.__abstractmethods__))]
 
 
-def options(kind):
-    """Each kind of value that a field takes. A private base class stands for its public kinds."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union, typing.Annotated):
-        inner = arguments[:1] if origin is typing.Annotated else arguments
-        return [option for argument in inner for option in options(argument)]
-    if origin is typing.Literal:
-        return list(map(repr, arguments))
-    if inspect.isclass(kind) and issubclass(kind, Component) and kind.__name__ not in PUBLIC:
-        return [n for n, own in Component.kinds.items() if n in PUBLIC and issubclass(own, kind)]
-    return [type_name(kind)]
-
-
-def interval(bounds):
-    low = f"[{bounds['at_least']}" if "at_least" in bounds else f"({bounds.get('above', '-inf')}"
-    high = f"{bounds['at_most']}]" if "at_most" in bounds else f"{bounds.get('below', 'inf')})"
-    return f"{low}, {high}"
+def words(kind):
+    if typing.get_origin(kind) is typing.Literal:
+        return list(typing.get_args(kind))
+    return [word for argument in typing.get_args(kind) for word in words(argument)]
 
 
 def fields(kind):
-    kinds = setting_types(kind)
-    placed = [name for name, field in kind.settings().items() if not field.kw_only]
-    for name, field in kind.settings().items():
-        label, default = f"gin {kind.gin_name()}.{name}", default_of(field)
-        yield label if default is dataclasses.MISSING else f"{label} = {shown(default)}"
-        yield from (f"{label} takes {option}" for option in options(kinds[name]))
-        if re.search(r"\b(int|float)\b", type_name(kinds[name])):
-            yield f"{label} ranges over {interval(field.metadata.get('bounds', {}))}"
-        if name in placed and not issubclass(kind, BY_NAME):
-            yield f"{label} is in place {placed.index(name) + 1}"
+    own, is_named = list(kind.settings()), issubclass(kind, BY_NAME)
+    parent = next((base for base in kind.__mro__[1:] if base.__name__ in PUBLIC), None)
+    shared = list(parent.settings()) if is_named and parent else []
+    if shared and {*shared} <= {*own}:
+        own = [f"+{parent.gin_name()}", *(name for name in own if name not in shared)]
+    if own:
+        yield "fields" if is_named else "parts", kind.gin_name(), own
+    for name in filter(kind.settings().get, own):
+        if len(found := words(setting_types(kind)[name])) > 1:
+            yield "choices", f"{kind.gin_name()}.{name}", found
 
 
 def python():
     public = table("Members")
     for module, names in table("Names").items():
         for name in names:
-            label, thing = f"python {module}.{name}", getattr(importlib.import_module(module), name)
-            yield label
+            thing = getattr(importlib.import_module(module), name)
+            yield "modules", module, [name]
             if not getattr(thing, "__module__", "").startswith("rlzoo"):
                 continue
             if inspect.isfunction(thing):
-                yield from call(label, thing)
+                yield "calls", f"{module}.{name}", parameters(thing)
             elif issubclass(thing, Exception):
-                yield f"{label} is a {thing.__base__.__name__}"
+                yield "members", name, [f"is-a-{thing.__base__.__name__}"]
             else:
                 if issubclass(thing, Component):
                     yield from fields(thing)
                 elif inspect.isfunction(thing.__init__):
-                    yield from call(label, thing)
-                if inspect.isabstract(thing) and name in public:
-                    yield f"{label} leaves open {', '.join(sorted(thing.__abstractmethods__))}"
-                yield from members(label, thing, public.get(name, ()))
+                    yield "calls", f"{module}.{name}", parameters(thing)
+                yield from members(name, thing, public.get(name, ()))
     yield from fields(Experiment)
     for label, (kind, names) in RESULTS.items():
-        yield from members(f"result {label}", kind, names.split())
+        yield from members(label, kind, names.split())
+    # Stored gin files call these.
+    for function in (literals.saved_array, literals.saved_path, literals.saved_member):
+        yield "calls", f"{function.__module__}.{function.__name__}", parameters(function)
 
 
 def commands():
     for name, parser in cli.parsers()[1].items():
         needed = [(a.option_strings or [a.dest])[0] for a in parser._actions if a.required]
-        yield f"command {name} needs ({', '.join(needed)})"
+        yield "commands", name, ["!" + ",".join(needed)]
         for action in parser._actions:
-            for flag in {*action.option_strings} - {"-h", "--help", "--helpshort", "--helpfull"}:
-                yield f"command {name} takes {flag}={action.default!r}"
-                yield from (f"command {name} takes {flag} {x}" for x in action.choices or ())
+            for flag in sorted(
+                {*action.option_strings} - {"-h", "--help", "--helpshort", "--helpfull"}
+            ):
+                default = f"={action.default!r}" * (action.default not in (None, False, []))
+                yield (
+                    "commands",
+                    name,
+                    [flag + default, *(f"{flag}:{x}" for x in action.choices or ())],
+                )
 
 
 def names():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    yield from (f"extra {name}" for name in project["optional-dependencies"])
-    yield f"entry points {registry.ENTRY_POINT_GROUP}"
+    kinds = {name: kind for name, kind in registry.load_all().items() if is_built_in(kind)}
     tasks = [s.id for s in gymnasium.registry.values() if "rlzoo.tasks" in str(s.entry_point)]
-    yield from (f"environment rlzoo.tasks:{name}" for name in tasks)
-    yield from (f"preset {name}" for name in presets())
-    yield from (f"suite {name}" for name in bundled_suites())
-    yield from (f"suite key {key}" for key in suite_file.CASE)
+    yield "names", "algorithms", sorted(f"{name}={kind.__name__}" for name, kind in kinds.items())
+    yield "names", "extras", project["optional-dependencies"]
+    yield "names", "entry points", [registry.ENTRY_POINT_GROUP]
+    yield "names", "tasks", sorted(tasks)
+    yield "names", "presets", sorted(presets())
+    yield "names", "suites", sorted(bundled_suites())
+    yield "names", "keys of a suite", suite_file.CASE
 
 
 def form(algorithm, spaces):
     """The top-level keys of its state, and a digest of every path, type and shape."""
     state = output_spec(lambda: algorithm.with_spaces(spaces).init(random.make_key()))
     leaves = [(path, x.dtype.name, [*x.shape]) for path, x in trees.with_paths(state).items()]
-    return f"{', '.join(sorted(state))} ({random.make_key(str(leaves)).tobytes().hex()})"
+    return [*sorted(state), random.make_key(str(leaves)).tobytes().hex()]
 
 
 def stored():
-    """What a run's folder holds and names. To change a `format` line is a new format."""
-    run, prefix = RunFolder("run"), f"format {FORMAT_VERSION}"
-    yield from (f"{prefix} file {path.as_posix()}" for path in vars(run).values())
-    yield f"score format {SCORE_FORMAT}"
-    for function in (literals.saved_array, literals.saved_path, literals.saved_member):
-        yield from call(f"saved gin {function.__module__}.{function.__name__}", function)
-    for name, kind in registry.load_all().items():
+    yield "stored", "format", [str(FORMAT_VERSION)]
+    yield "stored", "files", [path.as_posix() for path in vars(RunFolder("run")).values()]
+    yield "names", "format of a score", [str(SCORE_FORMAT)]
+    for name, kind in sorted(registry.load_all().items()):
         if is_built_in(kind):
-            yield f"algorithm {name} is {kind.__name__}, for {kind.usual_steps} steps"
             own = rlzoo.Spaces(Box(-1, 1), Box(-1, 1) if Box in kind.action_spaces else Discrete(2))
             spaces = Team.of({"a": own, "b": own}) if kind.multi_agent else own
-            yield f"{prefix} state of {name}: {form(kind(), spaces)}"
+            yield "stored", name, form(kind(), spaces)
     images = rlzoo.Spaces(Box(0, 255, (36, 36, 1), np.uint8), Discrete(2))
     for parts in (
         {"image_encoder": SmallCNN(), "memory": LSTM()},
         {"image_encoder": NatureCNN(), "memory": GRU()},
         {"image_encoder": ResNet(), "signals": (Curiosity(), RND())},
     ):
-        algorithm = PPO(**parts)
-        yield f"{prefix} state of {shown(algorithm)}: {form(algorithm, images)}"
-
-
-def broken(before, now):
-    """The lines that no longer hold. A range may widen, and archives stand for earlier formats."""
-
-    def ranges(lines):
-        found = (re.fullmatch(r"(.*) ranges over (.)(.*), (.*)(.)", line) for line in lines)
-        return {x[1]: ((float(x[3]), x[2] == "("), (float(x[4]), x[5] == "]")) for x in found if x}
-
-    def holds(line):
-        if version := re.match(r"format (\d+) ", line):
-            return int(version[1]) < FORMAT_VERSION
-        return any(
-            label in current and current[label][0] <= low and high <= current[label][1]
-            for label, (low, high) in ranges([line]).items()
-        )
-
-    current = ranges(now)
-    return sorted(line for line in before - now if not holds(line))
+        yield "stored", shown(PPO(**parts)), form(PPO(**parts), images)
 
 
 def promised():
-    return {*python(), *commands(), *names(), *stored()}
+    tables = {name: {} for name in TABLES}
+    for name, key, found in (*python(), *commands(), *names(), *stored()):
+        tables[name].setdefault(key, []).extend(word.replace(" ", "") for word in found)
+    return tables
 
 
 def pinned():
-    return set(PINNED.read_text("utf-8").splitlines())
+    tables = tomllib.loads(PINNED.read_text("utf-8"))
+    return {
+        name: {key: text.split() for key, text in rows.items()} for name, rows in tables.items()
+    }
+
+
+def terms(name, found):
+    """What a program may depend on. It breaks just when one of these goes."""
+    if name == "parts":
+        return {f"{word} in place {place}" for place, word in enumerate(found, 1)}
+    if name != "calls":
+        return set(found)
+    placed = itertools.takewhile(lambda word: word[0] != "*", found)
+    needed = [word for word in found if "=" not in word and word[0] != "*"]
+    return {f"needs only {needed}", *terms("parts", placed), *found} - {"*"}
+
+
+def broken(before, now):
+    """The terms that no longer hold. Archives stand for what earlier formats stored."""
+    if before["stored"]["format"] != now["stored"]["format"]:
+        before = {**before, "stored": {}}
+    return [
+        f"{key}: {term}"
+        for name, rows in before.items()
+        for key, found in rows.items()
+        for term in sorted(terms(name, found))
+        if key not in now[name] or term not in terms(name, now[name][key])
+    ]
+
+
+def text(tables):
+    lines = [
+        "# What programs and stored runs may depend on. `python tests/promises.py` adds to it."
+    ]
+    for name, rows in tables.items():
+        lines += ["", f"# {TABLES[name]}", f"[{name}]"]
+        for key, found in rows.items():
+            wrapped = textwrap.wrap(" ".join(found), 96, break_on_hyphens=False)
+            quotes = '"""' if wrapped[1:] else '"'
+            value = "\n    ".join([""] * bool(wrapped[1:]) + wrapped)
+            lines.append(f'"{key}" = {quotes}{value}{quotes}')
+    return "\n".join([*lines, ""])
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(pinned() | promised())), "utf-8")
+    if gone := broken(pinned(), now := promised()):
+        raise SystemExit("\n".join(["These would break programs:", *gone]))
+    PINNED.write_text(text(now), "utf-8")

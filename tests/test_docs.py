@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import manual
 import pytest
 from suite_toys import Inline
 
@@ -64,6 +65,12 @@ def run_blocks(blocks, command, monkeypatch):
                     subprocess.run([program, *arguments], check=True)
 
 
+def test_the_readme_links_to_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    unlisted = [page.name for page in PAGES if f"({page.relative_to(ROOT)})" not in readme]
+    assert unlisted == ["README.md", "index.md"]
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for target, anchor in re.findall(
@@ -92,7 +99,7 @@ def tables(text):
 def test_the_defaults_beside_stable_baselines3s_are_the_codes(name):
     algorithm = built_ins()[name.lower()]()
     parts = [algorithm, *(getattr(algorithm, field) for field in algorithm.settings())]
-    page = (ROOT / "docs/stable-baselines3.md").read_text("utf-8")
+    page = (ROOT / "docs/how-to/move-from-stable-baselines3.md").read_text("utf-8")
     _, *rows = next(tables(page.partition(f"### {name}\n")[2]))
     for *_, binding, default in rows:
         owner, field = binding.strip("`").split(".")
@@ -100,6 +107,11 @@ def test_the_defaults_beside_stable_baselines3s_are_the_codes(name):
         assert found and found == [ast.literal_eval(default.strip("`"))] * len(found), binding
 
 
+def test_what_comes_from_the_code_is_up_to_date():
+    stale = [path.name for path, text in manual.pages() if path.read_text("utf-8") != text]
+    assert not stale, "Run: python tests/manual.py"
+
+
 def test_each_algorithm_has_a_paper():
-    _, *rows = next(tables((ROOT / "docs/citing.md").read_text("utf-8")))
+    _, *rows = next(tables((ROOT / "docs/reference/citing.md").read_text("utf-8")))
     assert built_ins().keys() <= {use.split("`")[1] for use, *_ in rows}

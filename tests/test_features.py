@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from feature_tasks import Task
-from features import ACTIONS, ALGORITHMS, FEATURES, PAGE, abilities, configured, environment, page
+from features import ACTIONS, ALGORITHMS, FEATURES, abilities, configured, environment
 from toys import assert_same_run, saved_tensors
 
 import rlzoo
@@ -21,6 +21,7 @@ from rlzoo.core import registry
 from rlzoo.maths import trees
 from rlzoo.runs import archives
 
+ROOT = Path(__file__).parent.parent
 STEPS = 192
 # A run takes half a minute, mostly to compile. These stand for the rest unless all are asked for.
 USUAL = {"ppo", "bc", "sac", "maml", "ippo"}
@@ -77,16 +78,28 @@ def demonstrate(task):
 )
 def test_all_that_an_algorithm_takes_trains_resumes_exactly_and_exports(name):
     trains_resumes_and_exports(ALGORITHMS[name], name in PLAYED)
+    columns = Path("whole/metrics.csv").read_text("utf-8").partition("\n")[0].split(",")
+    logged = {x.removeprefix("train/") for x in columns if re.match("train/(?!signals|cloning)", x)}
+    assert logged and logged <= explained_metrics(ROOT / f"docs/algorithms/{name}.md")
+
+
+def explained_metrics(page):
+    """The names in a page's section "Metrics", and in those that it links to."""
+    section = page.read_text("utf-8").partition("\n## Metrics\n")[2].partition("\n## ")[0]
+    linked = re.findall(r"\]\(([^)#]+)#metrics\)", section)
+    return set(re.findall(r"`([\w/]+)`", section)).union(
+        *(explained_metrics(page.parent / other) for other in linked)
+    )
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["awr:AWR", "soft_q:SoftQ", "rlzoo_tqc:TQC"])
 def test_so_does_a_plugin_with_every_feature(name, monkeypatch):
     monkeypatch.setattr(registry, "_registered", dict(registry._registered))
-    manual = PAGE.with_name("plugins.md").read_text("utf-8")
+    manual = (ROOT / "docs/how-to/write-a-plugin.md").read_text("utf-8")
     for code, file in re.findall(r"```python\n(# (\S+\.py)\n.*?)```", manual, re.S):
         Path(file).write_text(code, "utf-8")
-    monkeypatch.syspath_prepend(PAGE.parents[1] / "examples/tqc")
+    monkeypatch.syspath_prepend(ROOT / "examples/tqc")
     monkeypatch.syspath_prepend(Path.cwd())
     kind = pkgutil.resolve_name(name)
     assert {"Images", "Memory", "Signals", "Cloning", "Optimizer"} <= {*abilities(kind)[1]}
@@ -151,7 +164,3 @@ def test_all_else_is_refused_before_the_first_step(name):
         with pytest.raises(rlzoo.UsageError):
             rlzoo.train(algorithm=configured(kind, feature), run_dir="refused", **settings)
         assert not Path("refused").exists()
-
-
-def test_the_table_of_features_is_the_codes():
-    assert PAGE.read_text("utf-8") == page(), "Run: python tests/features.py"

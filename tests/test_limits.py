@@ -18,7 +18,7 @@ from rlzoo.samplers.meta.sampler import MOST_ADAPTATION_STEPS
 from rlzoo.spaces import MOST_NESTING
 from rlzoo.tools.benchmark import runner, suite_file, tables
 
-PAGE = (Path(__file__).parent.parent / "docs/limits.md").read_text("utf-8")
+PAGE = (Path(__file__).parent.parent / "docs/reference/limits.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,6 @@ exclude_patterns = ["_site"]
 myst_enable_extensions = ["html_image"]
 myst_heading_anchors = 4
 smartquotes = False  # It would turn the dashes of a flag into one.
-toc_object_entries_show_parents = "hide"
-maximum_signature_line_length = 80
 
 html_theme = "furo"
 html_title = "rlzoo"

@@ -1,24 +1,28 @@
-"""A Sphinx extension that fills in the front page, the navigation and the API reference."""
+"""A Sphinx extension that fills in the front page and the navigation."""
 
 import re
 from pathlib import Path
 
-import reference
 from pygments.lexers.python import PythonLexer
 from sphinx.application import Sphinx
 
 DOCS = Path(__file__).resolve().parent.parent
 README = DOCS.parent / "README.md"
+SECTIONS = {
+    ("tutorials",): "Tutorials",
+    ("how-to",): "How-to guides",
+    ("algorithms",): "Algorithms",
+    ("reference", ""): "Reference",
+}
 
 
 def front_page() -> str:
-    """The README. The headings and links of its section "Manual" become the navigation."""
+    """The README. Its links to each folder of pages become a section of the navigation."""
     text = re.sub(r'(\]\(|src=")docs/', r"\1", README.read_text("utf-8"))
     text = re.sub(r"\]\((LICENSE|CHANGELOG)", r"](../\1", text)
-    manual = text.partition("\n## Manual\n")[2].partition("\n## ")[0]
-    for group in manual.split("\n### ")[1:]:
-        caption = group.partition("\n")[0]
-        pages = "\n".join(re.findall(r"\]\(([\w/-]+)\.md\)", group))
+    linked = dict.fromkeys(re.findall(r"\]\(([\w/-]+)\.md\)", text))
+    for folders, caption in SECTIONS.items():
+        pages = "\n".join(page for page in linked if page.rpartition("/")[0] in folders)
         text += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{pages}\n```\n"
     return text
 
@@ -40,11 +44,9 @@ def complete(app: Sphinx, name: str, source: list[str]) -> None:
     if name == "index":
         source[0] = front_page()
     source[0] = without_outside_links(source[0], (DOCS / name).parent)
-    if name == "reference":
-        source[0] += reference.markdown(DOCS / "api.md", DOCS.parent)
 
 
 def setup(app: Sphinx) -> None:
     app.add_lexer("gin", PythonLexer)
     app.connect("source-read", complete)
-    app.connect("env-get-outdated", lambda *_: ["index", "reference"])
+    app.connect("env-get-outdated", lambda *_: ["index"])

@@ -1,4 +1,4 @@
-"""Hyper-parameters as tensors: constant, or changing as a run goes on."""
+"""Hyperparameters as tensors: constant, or changing as a run goes on."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence

@@ -30,8 +30,8 @@ class Weights:
 class Batch:
     """A policy's calls for many observations at once, as a list or as a vector environment's.
 
-    Results have a first axis of rows, and a team's are a list of dicts. With memory, each row is an
-    episode with a hidden state of its own.
+    Results have a first axis of rows, and a team's are a list of dicts. In a recurrent policy, each
+    row is an episode with a hidden state of its own.
     """
 
     def __init__(self, programs: Programs, weights: Weights, stochastic: bool) -> None:
@@ -170,7 +170,7 @@ class Batch:
         carry = self._carry or [x.repeat(count, axis=0) for x in self._programs.initial_carry]
         if carry and len(carry[0]) != count:
             raise UsageError(
-                f"The policy has memory, and is amid {len(carry[0])} episodes, not {count}. To "
+                f"The policy is recurrent, and is amid {len(carry[0])} episodes, not {count}. To "
                 "begin others, call reset()."
             )
         if (place := self._programs.reward_place) is not None and np.isnan(carry[place]).any():
@@ -215,6 +215,7 @@ class LoadedPolicy:
         self.batch.reset(seed)
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        """The action for one observation."""
         return self._one.act([observation], [action_mask])[0]
 
     def give_reward(self, reward: Any) -> None:
@@ -228,7 +229,7 @@ class LoadedPolicy:
     def q_values(
         self, observation: Any, action_mask: Any = None, *, action: Any = None, state: Any = None
     ) -> Any:
-        """Of `action`. With none, of all of a Discrete space, and else of the greedy one."""
+        """The Q-value of `action`. With none, those of a Discrete space, or the greedy one's."""
         return self._one.judge("q_values", [observation], [action_mask], [state], [action])[0]
 
     def value(self, observation: Any, action_mask: Any = None, *, state: Any = None) -> Any:

@@ -19,7 +19,7 @@ from rlzoo.samplers import Rollouts
 @pytest.fixture
 def munchausen(monkeypatch):
     monkeypatch.setattr(registry, "_registered", dict(registry._registered))
-    page = (Path(__file__).parents[2] / "docs/plugins.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/how-to/write-a-plugin.md").read_text("utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], made := {"__name__": "__main__"})
     return made["MunchausenDQN"]
 

@@ -145,7 +145,7 @@ def names_used(source):
 
 @pytest.mark.parametrize("path", ["a2c/rlzoo_a2c.py", "tqc/rlzoo_tqc/__init__.py"])
 def test_the_examples_use_only_public_names(path):
-    public, page = set(), (ROOT / "docs" / "api.md").read_text()
+    public, page = set(), (ROOT / "docs/reference/public-api.md").read_text()
     for module, names in re.findall(r"^\| `(rlzoo[\w.]*)` \|(.*)", page, re.MULTILINE):
         public |= {module, *(f"{module}.{name}" for name in re.findall(r"`(\w+)`", names))}
     used = names_used((ROOT / "examples" / path).read_text())

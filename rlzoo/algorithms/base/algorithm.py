@@ -25,7 +25,7 @@ from rlzoo.spaces.teams import actors, listed
 
 @dataclasses.dataclass(frozen=True)
 class Algorithm(Component, abc.ABC):
-    """Hyper-parameters as fields, and pure methods over a tree of tensors: the state.
+    """Hyperparameters as fields, and pure methods over a tree of tensors: the state.
 
     The methods open no file, step no environment and keep nothing between calls. In return the
     framework compiles them, and logs, checkpoints and evaluates what they give.

@@ -60,7 +60,7 @@ def test_the_bundled_suites_are_sound_and_cover_every_algorithm_and_preset():
 
 
 def test_the_manual_s_suite_is_sound():
-    manual = (Path(__file__).parents[3] / "docs/benchmarks.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs/how-to/run-benchmarks.md").read_text("utf-8")
     cases = cases_of(re.search(r"```toml\n(.*?)```", manual, re.S)[1])
     assert [work.check(case).algorithm for case in cases] == ["ppo"] * 5 + ["trpo"] * 4 + ["bc"]
     assert f"`{cases[1].name}`" in manual
