@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from toys import KEY, Probe
 
 import rlzoo
-from rlzoo.configuration.resolved import resolved_text
+from rlzoo.configuration.resolved import Resolved
 from rlzoo.configuration.signatures import sign
 from rlzoo.configuration.statements import Statements
 from rlzoo.core import registry
@@ -128,7 +128,7 @@ def random_run(path, algorithm, spaces):
     """A run's folder, in which normalisers have seen the space and weights are far from fresh."""
     folder, generator = RunFolder(path), np.random.default_rng(0)
     with configured(Statements(), {"algorithm": algorithm}) as built, folder.locked():
-        folder.create("", resolved_text(*built), {})
+        folder.create("", Resolved(*built).text(), {})
         sign(folder)
     algorithm = algorithm.with_spaces(spaces)
     state = algorithm.init(KEY)

@@ -4,7 +4,7 @@ import gin
 from toys import Counter
 
 from rlzoo.configuration.builder import Builder
-from rlzoo.configuration.resolved import resolved_text
+from rlzoo.configuration.resolved import Resolved
 from rlzoo.configuration.statements import Statements
 from rlzoo.core import gin_state
 from rlzoo.training.experiment import Experiment
@@ -29,4 +29,4 @@ def build(*parameters, files=()):
         builder = Builder(statements)
         experiment = builder.build(Experiment)
         builder.refuse_unused()
-        return experiment, resolved_text(experiment, builder)
+        return experiment, Resolved(experiment, builder).text()

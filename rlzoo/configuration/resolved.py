@@ -93,10 +93,6 @@ class Resolved:
         return f"{HEADER}{text}\n"
 
 
-def resolved_text(component: Component, builder: Builder) -> str:
-    return Resolved(component, builder).text()
-
-
 def warn_of_unsaved(statements: Statements) -> None:
     for binding in statements.bindings:
         is_needed = str(binding) != "train.callbacks" and NOT_CALLED not in binding.notes

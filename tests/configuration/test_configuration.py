@@ -15,7 +15,7 @@ import rlzoo
 from rlzoo.algorithms.ppo import PPO
 from rlzoo.buffers import PrioritizedReplay
 from rlzoo.configuration.builder import Builder
-from rlzoo.configuration.resolved import resolved_text, value_text
+from rlzoo.configuration.resolved import Resolved, value_text
 from rlzoo.configuration.statements import Statements
 from rlzoo.core.presets import presets
 from rlzoo.networks import MLP
@@ -207,4 +207,4 @@ literals = st.recursive(
 @given(literals, st.lists(st.integers(1, 9), max_size=3))
 def test_any_literal_survives_the_resolved_file(value, hidden):
     experiment = Experiment(PPO(value_network=MLP(hidden)), "x", env_kwargs={"key": value})
-    assert build(resolved_text(experiment, Builder(Statements())))[0] == experiment
+    assert build(Resolved(experiment, Builder(Statements())).text())[0] == experiment

@@ -18,7 +18,7 @@ from rlzoo.algorithms.ppo import PPO
 from rlzoo.buffers.datasets.reader import read_episodes
 from rlzoo.environments.action_masks import MaskedEnv, find_masks
 from rlzoo.environments.factory import make_env
-from rlzoo.runs.migrations.masks import with_unused_masks
+from rlzoo.runs.migrations.masks import with_sorted_action_keys, with_unused_masks
 from rlzoo.samplers import Rollouts
 from rlzoo.samplers.trained_policy import pack_spaces
 from rlzoo.spaces import masks
@@ -139,6 +139,19 @@ def test_that_order_holds_in_training_use_datasets_and_exports():
     swapped = {"action_space": Dict(attack=Discrete(3), move=Discrete(3))}
     with pytest.raises(rlzoo.UsageError, match="List the keys in the same order"):
         rlzoo.evaluate(run, env=type("Swapped", (OneWay,), swapped))
+
+
+def test_a_flat_mask_goes_by_sorted_keys_if_told_to_as_it_does_in_runs_of_format_1():
+    run = rlzoo.train(algorithm=ppo(), env=OneWay, sort_action_keys=True, **BRIEF)
+    assert run.metrics["episode/return"] == 0
+    assert rlzoo.load_policy(run)([0], OneWay().action_masks()) == {"attack": 0, "move": 2}
+
+    def upgraded(action):
+        spaces = pack_spaces(rlzoo.Spaces(OneWay.observation_space, action))
+        return with_sorted_action_keys("", {"policy": {"spaces": spaces}})
+
+    assert upgraded(OneWay.action_space) == "train.sort_action_keys = True\n"
+    assert upgraded(Dict(attack=Discrete(3), move=Discrete(3))) == ""
 
 
 class Keyed(Guess):

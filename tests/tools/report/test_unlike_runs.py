@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from tools.report.test_reporting import read, write_run
 
-from rlzoo.configuration.resolved import resolved_text
+from rlzoo.configuration.resolved import Resolved
 from rlzoo.configuration.statements import Statements
 from rlzoo.tools.api.experiments import configured
 
@@ -20,7 +20,7 @@ def write_runs(*settings):
         with configured(
             Statements(), {"algorithm": "ppo", "env": "Toy-v0", **own, "seed": seed}
         ) as built:
-            (write_run(f"seed{seed}") / "resolved.gin").write_text(resolved_text(*built))
+            (write_run(f"seed{seed}") / "resolved.gin").write_text(Resolved(*built).text())
 
 
 def append(path, *lines):
