@@ -7,6 +7,22 @@ from rlzoo.configuration.statements import Statements
 from rlzoo.core.metrics import Metric
 
 
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """How a teacher's run is recorded, in the arguments of `record`."""
+
+    episodes: int = 0
+    random_episodes: int = 0
+    stochastic: bool = False
+
+    def settings(self) -> list[str]:
+        return [
+            f"{self.episodes} episodes of demonstrations",
+            *[f"{self.random_episodes} random episodes"] * bool(self.random_episodes),
+            *["sampled actions in the demonstrations"] * self.stochastic,
+        ]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Case:
     """One configuration, and how it is scored.
@@ -17,8 +33,7 @@ class Case:
         label: Stands for the algorithm's name in comparisons.
         variant: Its point of the grid, as `target=value`.
         metric: What it is scored by. `least`, `most` and `published` are values of that.
-        teacher: Its run of the same seed is recorded, for `demonstrations` episodes, which
-            `random_episodes` follow.
+        teacher: Its run of the same seed is recorded, as `recording` says.
     """
 
     name: str
@@ -36,8 +51,7 @@ class Case:
     most: float | None
     published: dict[str, Any] | None
     teacher: "Case | None"
-    demonstrations: int
-    random_episodes: int
+    recording: Recording
 
     def settings(self) -> list[str]:
         """All that the suite says of training, in a form that comments and layout do not change."""
@@ -50,8 +64,7 @@ class Case:
         lines = [f"import {module}" for module in sorted(self.statements.imports)]
         lines += [f"{binding} = {binding.value!r}" for binding in bindings]
         if self.teacher:
-            lines.append(f"{self.demonstrations} episodes of demonstrations")
-            lines += [f"{self.random_episodes} random episodes"] * bool(self.random_episodes)
+            lines += self.recording.settings()
             lines += [f"the teacher's {line}" for line in self.teacher.settings()]
         return lines
 

@@ -13,7 +13,7 @@ from typing import Any
 from rlzoo.configuration.statements import Statements
 from rlzoo.core.errors import UsageError, nearest
 from rlzoo.core.metrics import Metric
-from rlzoo.tools.benchmark.cases import Case, Suite
+from rlzoo.tools.benchmark.cases import Case, Recording, Suite
 from rlzoo.tools.benchmark.suites import locate
 from rlzoo.tools.benchmark.tables import Kind, Table
 
@@ -106,7 +106,7 @@ class Entry:
         return math.prod(map(len, [self._seeds, *self._axes.values(), *self._grid.values()]))
 
     def cases(self, earlier: dict[str, Case]) -> Iterator[Case]:
-        teacher, demonstrations, random_episodes = self._teacher(earlier)
+        teacher, recording = self._teacher(earlier)
         published = self._inner("published", {"score": NUMBER, "source": TEXT})
         values = self._values
         for chosen, point in itertools.product(_product(self._axes), _product(self._grid)):
@@ -130,8 +130,7 @@ class Entry:
                 metric_where=self._holder("metric").where("metric"),
                 published=published and {**published, "score": float(published["score"])},
                 teacher=teacher,
-                demonstrations=demonstrations,
-                random_episodes=random_episodes,
+                recording=recording,
             )
 
     def _metric(self, statements: Statements) -> Metric:
@@ -170,18 +169,18 @@ class Entry:
             bind(statements, f"{target} = {value}", self._holder("grid").where("grid", target))
         return statements
 
-    def _teacher(self, earlier: dict[str, Case]) -> tuple[Case | None, int, int]:
+    def _teacher(self, earlier: dict[str, Case]) -> tuple[Case | None, Recording]:
         kinds = {"case": TEXT, "episodes": COUNT}
-        wanted = self._inner("demonstrations", kinds, random_episodes=COUNT)
+        wanted = self._inner("demonstrations", kinds, random_episodes=COUNT, stochastic=FLAG)
         if wanted is None:
-            return None, 0, 0
+            return None, Recording()
         name, table = wanted["case"], self._holder("demonstrations")
         if name not in earlier:
             problem = f"no case above this one is named '{name}'.{nearest(name, earlier)}"
             table.refuse("demonstrations", problem)
         if lacking := sorted({*self._seeds} - {*earlier[name].seeds}):
             table.refuse("demonstrations", f"{name} has no run with seed {lacking[0]} to record.")
-        return earlier[name], wanted["episodes"], wanted.get("random_episodes", 0)
+        return earlier[name], Recording(**{k: x for k, x in wanted.items() if k != "case"})
 
     def _inner(self, key: str, kinds: dict[str, Kind], **optional: Kind) -> dict[str, Any] | None:
         if key not in self._values:

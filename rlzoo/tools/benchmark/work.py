@@ -105,6 +105,5 @@ def _demonstrated(run: Run, root: Path) -> list[str]:
     teacher, dataset = SuiteRunFolder(root, run.teacher), SuiteRunFolder(root, run).demonstrations
     if not teacher.score.exists():
         raise RunError(f"Its demonstrations were to come from {run.teacher.name}, which failed.")
-    episodes, random = run.case.demonstrations, run.case.random_episodes
-    record(teacher.path, dataset, episodes, seed=run.seed, random_episodes=random)
+    record(teacher.path, dataset, seed=run.seed, **dataclasses.asdict(run.case.recording))
     return [f"{_MACRO} = {str(dataset.absolute())!r}"]

@@ -313,6 +313,22 @@ def test_a_report_reads_what_a_suite_writes(done):
     assert cases["pupil"].settings["BC.demonstrations"] == "'teacher_episodes'"
 
 
+def test_a_teacher_is_recorded_as_its_pupil_says(done, monkeypatch):
+    asked, record = [], work.record
+    monkeypatch.setattr(work, "record", lambda *x, **how: (asked.append(how), record(*x, **how)))
+    suite = """[cases.a]
+        [cases.pupil]
+        algorithm = "bc"
+        gin_param = ["BC.demonstrations = %DEMONSTRATIONS", "BC.iterations = 1", "BC.samples = 8"]
+        demonstrations = { case = "a", episodes = 2, random_episodes = 1, stochastic = true }"""
+    write_suite(suite, top="seeds = 1")
+    assert rlzoo.benchmark("mine", "out").passed
+    assert asked == [{"seed": 0, "episodes": 2, "random_episodes": 1, "stochastic": True}]
+    write_suite(suite.replace("true", "false"), top="seeds = 1")
+    with pytest.raises(rlzoo.UsageError, match="sampled actions in the demonstrations"):
+        rlzoo.benchmark("mine", "out")
+
+
 def test_a_folder_that_no_suite_made_is_left_alone(done):
     write_suite("[cases.a]")
     Path("out/a/seed1").mkdir(parents=True)
