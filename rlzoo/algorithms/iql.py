@@ -7,7 +7,7 @@ import tensorflow as tf
 from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.off_policy import bootstrapped
 from rlzoo.algorithms.base.off_policy_agent import OffPolicyAgent
-from rlzoo.algorithms.base.offline import offline_first, offline_setting
+from rlzoo.algorithms.base.offline import offline_first, offline_setting, online_warmup_setting
 from rlzoo.core.component import setting, with_default
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
@@ -53,7 +53,7 @@ class IQL(OffPolicyAgent):
     )
     normalize_advantages: bool = setting(True, "Divide advantages by their deviation in the batch.")
     learning_rate: Annealed = with_default(OffPolicyAgent, "learning_rate", {0.0: 1e-3, 1.0: 1e-4})
-    warmup_steps: int = with_default(OffPolicyAgent, "warmup_steps", 0)
+    warmup_steps: int = online_warmup_setting()
     normalize_observations: Normalization = settings.normalization_setting(True)
 
     @property

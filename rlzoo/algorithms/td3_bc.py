@@ -5,7 +5,7 @@ import dataclasses
 import tensorflow as tf
 
 from rlzoo.algorithms.base import search_spaces
-from rlzoo.algorithms.base.offline import offline_first, offline_setting
+from rlzoo.algorithms.base.offline import offline_first, offline_setting, online_warmup_setting
 from rlzoo.algorithms.td3 import TD3
 from rlzoo.core.component import setting, with_default
 from rlzoo.core.registry import register
@@ -27,7 +27,7 @@ class TD3BC(TD3):
 
     offline: float = offline_setting()
     alpha: float = setting(2.5, "Weight of the Q-value against behavioural cloning.", at_least=0)
-    warmup_steps: int = with_default(TD3, "warmup_steps", 0)
+    warmup_steps: int = online_warmup_setting()
     normalize_observations: Normalization = with_default(TD3, "normalize_observations", True)
 
     def schedule(self) -> list[Phase]:

@@ -58,7 +58,7 @@ def batch_norm_folded(
     weights, mean, variance = _in_mode(
         weights, statistics, x, momentum, epsilon, renorm_after, _moments_about_zero
     )
-    shape = weights["gain"].shape
+    shape = statistics["mean"].shape
     scale = tf.math.rsqrt(tf.reshape(variance, shape) + epsilon) * weights["gain"]
     shift = weights["shift"] - tf.reshape(mean, shape) * scale
     moved = tf.matmul(shift[..., None, :], dense["kernel"])

@@ -9,7 +9,7 @@ from rlzoo.networks.optimizers import Adam, Optimizer
 
 
 def normalization_setting(default: Normalization) -> Any:
-    meaning = "Standardise by running moments. 'auto' does so for features far from unit scale."
+    meaning = "Standardise Box observations. 'auto' does so for features far from unit scale."
     return setting(default, meaning)
 
 

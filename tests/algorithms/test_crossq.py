@@ -37,9 +37,12 @@ def test_batch_renormalisation(batch, variance, after, expected):
     assert_allclose([statistics["mean"][0], statistics["variance"][0]], moved, rtol=1e-5)
 
 
-@pytest.mark.parametrize("stack", [(), (2,)])
+# A meta-learner's tasks have weights of their own, and share one row of statistics.
+@pytest.mark.parametrize(("stack", "rows"), [((), None), ((2,), None), ((2,), 1)])
 @pytest.mark.parametrize(("is_training", "renorm_after"), [(False, None), (True, None), (True, 2)])
-def test_a_norm_that_is_folded_into_the_next_layer_gives_the_same(stack, is_training, renorm_after):
+def test_a_norm_that_is_folded_into_the_next_layer_gives_the_same(
+    stack, rows, is_training, renorm_after
+):
     generator = np.random.default_rng(0)
 
     def drawn(*shape):
@@ -48,6 +51,7 @@ def test_a_norm_that_is_folded_into_the_next_layer_gives_the_same(stack, is_trai
     norm, x = {"gain": drawn(3), "shift": drawn(3)}, drawn(6, 3)
     dense, weights = {"kernel": drawn(3, 4), "bias": drawn(4)}, drawn(6, 4)
     running = {"count": 5 + drawn(3), "mean": drawn(3), "variance": drawn(3)}
+    running = {name: value[:rows] for name, value in running.items()}
 
     def folded(statistics):
         return x, layers.batch_norm_folded(norm, statistics, x, dense, 0.9, 1e-3, renorm_after)

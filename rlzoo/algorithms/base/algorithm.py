@@ -41,7 +41,7 @@ class Algorithm(Component, abc.ABC):
 
     gamma: float = setting(0.99, "Discount factor.", at_least=0, at_most=1)
     sampler: Sampler = setting(Rollouts(), "Collects experience from the vectorised environments.")
-    buffer: Buffer = setting(OnPolicy(), "The rollout buffer, or a replay buffer.")
+    buffer: Buffer = setting(OnPolicy(), "Holds experience between collecting and updating.")
 
     _spaces: Spaces | None = dataclasses.field(
         default=None, repr=False, compare=False, metadata={"setting": False}

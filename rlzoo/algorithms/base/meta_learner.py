@@ -61,7 +61,7 @@ class MetaLearner(Algorithm):
     inner_steps: int = setting(1, "Inner-loop gradient steps in training.", at_least=1, at_most=20)
     inner_learning_rate: float = setting(0.1, "The learning rate of the inner loop.", above=0)
     learn_inner_rates: bool = setting(
-        False, "Learn an inner learning rate for each weight, as Meta-SGD does."
+        False, "Learn a rate for each weight from `inner_learning_rate` on, as in Meta-SGD."
     )
     extra_step_scale: float = setting(
         0.5, "Scales the steps that evaluation takes beyond `inner_steps`.", at_least=0

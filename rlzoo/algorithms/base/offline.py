@@ -16,6 +16,10 @@ def offline_setting() -> Any:
     return setting(1.0, meaning, above=0, at_most=1)
 
 
+def online_warmup_setting() -> Any:
+    return setting(0, "Steps of random actions before online fine-tuning.", at_least=0)
+
+
 def offline_first(algorithm: OffPolicyAgent, online: list[Phase], share: float) -> list[Phase]:
     """A schedule that begins with updates on what the dataset put into replay."""
     if algorithm.mix.stages(OnPolicy()):

@@ -20,7 +20,9 @@ from rlzoo.samplers.meta.baselines import Baseline, LinearFeatureBaseline, TimeB
 class PathProcessor(Component, abc.ABC):
     """A pure function of one round."""
 
-    normalize_advantages: bool = setting(True, "Standardise advantages within each task.")
+    normalize_advantages: bool = setting(
+        True, "Standardise advantages, or DiCE's rewards, within each task."
+    )
 
     @abc.abstractmethod
     def credit(self, paths: Feed, gamma: float) -> Feed:
