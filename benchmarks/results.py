@@ -6,7 +6,7 @@ A case's row replaces its old one. A case with a run that is missing or has fail
 """
 
 import argparse
-import importlib.metadata
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +18,7 @@ from rlzoo.tools.report.discovery import existing, find_runs
 from rlzoo.tools.report.formats import Table
 
 PAGES = Path(__file__).parent.parent / "docs" / "algorithms"
+PLACE = re.compile(r"(?<=<!-- scores -->\n)(.*?)(?=<!-- end -->)", re.S)
 COLUMNS = "Case", "Suite", "Steps", "Mean", "By seed", "Seconds", "Measured on", "Notes"
 
 
@@ -48,15 +49,16 @@ def notes(case: Case, scores: Table) -> Iterator[str]:
             yield f"{name}: {by_seed}."
 
 
-def write(suite: str, case: Case, measured_on: str) -> None:
+def write(suite: str, case: Case, processor: str) -> None:
+    infos = [json.loads((run.path / "run.json").read_bytes()) for run in case.runs]
+    measured_on = ", ".join([*sorted({info["packages"]["rlzoo"] for info in infos}), processor])
     scores = tables.scores([case], [])
     more = {"Suite": suite, "Measured on": measured_on, "Notes": " ".join(notes(case, scores))}
     *head, row = Table([scores.rows[0] | more]).only(*COLUMNS).markdown().splitlines()
     page = PAGES / (case.settings["train.algorithm"].strip("'") + ".md")
-    parts = re.split(r"(?<=<!-- scores -->\n)(.*?)(?=<!-- end -->)", page.read_text(), flags=re.S)
-    before, old, after = parts
-    rows = {line.split("|")[1]: line for line in [*old.strip().splitlines()[2:], row]}
-    page.write_text(before + "\n".join(["", *head, *rows.values(), "", ""]) + after)
+    before, old, after = PLACE.split(page.read_text("utf-8"))
+    rows = {tuple(line.split("|")[1:3]): line for line in [*old.strip().splitlines()[2:], row]}
+    page.write_text(before + "\n".join(["", *head, *rows.values(), "", ""]) + after, "utf-8")
 
 
 def main() -> None:
@@ -65,7 +67,7 @@ def main() -> None:
     parser.add_argument("--processor", required=True)
     options = parser.parse_args()
     for suite, case in [found for folder in options.folders for found in whole_cases(folder)]:
-        write(suite, case, f"{importlib.metadata.version('rlzoo')}, {options.processor}")
+        write(suite, case, options.processor)
 
 
 if __name__ == "__main__":

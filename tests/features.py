@@ -101,6 +101,7 @@ def takes(kind, actions, features=(), action_space=None):
     return True
 
 
+@functools.cache
 def abilities(kind):
     """The kinds of action and the features that an algorithm takes."""
     actions = [name for name in ACTIONS if takes(kind, name)]

@@ -18,6 +18,21 @@ from rlzoo.training.experiment import Experiment
 
 DOCS = ROOT / "docs"
 PAGE_OF = {kind: name for name, kind in features.ALGORITHMS.items()}
+# An algorithm may inherit one of these fields, and refuse its feature.
+FEATURE_OF = {
+    "memory": "Memory",
+    "previous_action": "Memory",
+    "signals": "Signals",
+    "cloning": "Cloning",
+    "hindsight": "Goals",
+}
+ALIASES = {
+    "Feed": "A dict of tensors, or of trees of them, by key.",
+    "FeedSpec": "The `tf.TensorSpec`s of a feed, by key.",
+    "FLOAT": "The spec of one float32.",
+    "Annealed": "A constant, points `{progress: value}`, or a function of progress.",
+    "Tree": "A tensor, or dicts, lists and tuples of trees.",
+}
 
 
 def public():
@@ -34,7 +49,9 @@ def rows(kind):
     for name, field in kind.settings().items():
         takes = ", ".join(filter(None, [type_name(kinds[name]), describe_bounds(field)]))
         cells = f"`{name}`", f"`{shown(default_of(field))}`", field.metadata["meaning"], takes
-        yield name, f"| {' | '.join(cell.replace(' | ', ' or ') for cell in cells)} |\n"
+        cells = [cell.replace(" | ", " or ").replace("|", "\\|") for cell in cells]
+        if kind not in PAGE_OF or FEATURE_OF.get(name) in (None, *features.abilities(kind)[1]):
+            yield name, f"| {' | '.join(cells)} |\n"
 
 
 def settings(kind, parents):
@@ -54,8 +71,9 @@ def settings(kind, parents):
 
 def algorithm_settings(kind):
     parents = {other: f"{name}.md#settings" for other, name in PAGE_OF.items()}
+    length = "`iterations`" if "iterations" in kind.settings() else f"{kind.usual_steps:,} steps"
     return (
-        f"`--algorithm {PAGE_OF[kind]}` trains for {kind.usual_steps:,} steps unless told "
+        f"`--algorithm {PAGE_OF[kind]}` trains for {length} unless told "
         f"otherwise. In gin its fields are `{kind.gin_name()}.*`, and "
         f"[its parts](../reference/settings.md) have their own.\n\n{settings(kind, parents)}"
     )
@@ -97,7 +115,7 @@ def members(kind, names):
 
 def entry(name, thing, names):
     if not getattr(thing, "__module__", "").startswith("rlzoo"):
-        return f"### `{name}`\n\n{'A type' if name != name.upper() else f'`{thing}`'}.\n"
+        return f"### `{name}`\n\n{ALIASES[name]}\n"
     body = prose(thing)
     if thing in PAGE_OF:
         body += f"[Method and settings](../algorithms/{PAGE_OF[thing]}.md)\n\n"

@@ -3,6 +3,7 @@
 `python tests/promises.py` writes that file anew, unless a promise in it is broken.
 """
 
+import argparse
 import importlib
 import inspect
 import itertools
@@ -142,15 +143,17 @@ def words(kind):
 
 
 def fields(kind):
-    own, is_named = list(kind.settings()), issubclass(kind, BY_NAME)
+    own, placed = list(kind.settings()), []
     parent = next((base for base in kind.__mro__[1:] if base.__name__ in PUBLIC), None)
-    shared = list(parent.settings()) if is_named and parent else []
-    if shared and {*shared} <= {*own}:
-        own = [f"+{parent.gin_name()}", *(name for name in own if name not in shared)]
-    if own:
-        yield "fields" if is_named else "parts", kind.gin_name(), own
+    if not issubclass(kind, BY_NAME):
+        placed = [name for name in own if not kind.settings()[name].kw_only]
+    elif parent and {*parent.settings()} <= {*own}:
+        own = [f"+{parent.gin_name()}", *(name for name in own if name not in parent.settings())]
+    for heading, found in ("parts", placed), ("fields", [x for x in own if x not in placed]):
+        if found:
+            yield heading, kind.gin_name(), found
     for name in filter(kind.settings().get, own):
-        if len(found := words(setting_types(kind)[name])) > 1:
+        if found := words(setting_types(kind)[name]):
             yield "choices", f"{kind.gin_name()}.{name}", found
 
 
@@ -185,15 +188,10 @@ def commands():
         needed = [(a.option_strings or [a.dest])[0] for a in parser._actions if a.required]
         yield "commands", name, ["!" + ",".join(needed)]
         for action in parser._actions:
-            for flag in sorted(
-                {*action.option_strings} - {"-h", "--help", "--helpshort", "--helpfull"}
-            ):
-                default = f"={action.default!r}" * (action.default not in (None, False, []))
-                yield (
-                    "commands",
-                    name,
-                    [flag + default, *(f"{flag}:{x}" for x in action.choices or ())],
-                )
+            is_unset = any(action.default is x for x in (None, False)) or action.default == []
+            for flag in action.option_strings if action.default != argparse.SUPPRESS else ():
+                yield "commands", name, [flag if is_unset else f"{flag}={action.default!r}"]
+                yield "commands", name, [f"{flag}:{choice}" for choice in action.choices or ()]
 
 
 def names():

@@ -44,8 +44,9 @@ def cases_of(text):
 
 
 def test_the_bundled_suites_are_sound_and_cover_every_algorithm_and_preset():
-    named = ["classic", "context", "features", "games", "long", "meta", "model_based", "modern"]
-    named += ["mujoco", "multi_agent", "offline", "smoke"]
+    named = ["classic", "context", "features", "games", "long", "meta", "minatar", "model_based"]
+    named += ["modern", "mujoco", "multi_agent", "offline", "offline_hopper", "sample_efficiency"]
+    named += ["smoke"]
     assert list(bundled_suites()) == named
     unchanged = set()
     for name in named:
