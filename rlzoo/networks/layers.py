@@ -38,8 +38,10 @@ def batch_norm(
 
     After `renorm_after` batches it is batch renormalisation (Ioffe 2017).
     """
-    weights, *moments = _in_mode(weights, statistics, x, momentum, epsilon, renorm_after, _moments)
-    return _normalized(weights, x, *moments, epsilon)
+    weights, mean, variance = _in_mode(
+        weights, statistics, x, momentum, epsilon, renorm_after, _moments
+    )
+    return _normalized(weights, x, mean, variance, epsilon)
 
 
 def batch_norm_folded(
