@@ -8,7 +8,7 @@ from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.algorithm import Algorithm
 from rlzoo.algorithms.base.cloning import CLONED, Cloning
 from rlzoo.buffers import Buffer, OnPolicy
-from rlzoo.core.component import fixed, setting
+from rlzoo.core.component import fixed, setting, with_default
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
 from rlzoo.maths import random, trees
@@ -45,7 +45,7 @@ class BC(Algorithm, Cloning):
     iterations: int = setting(
         400, "Draws of demonstrations to learn from. Schedules span them.", at_least=1
     )
-    learning_rate: Annealed = setting({0.0: 3e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
+    learning_rate: Annealed = with_default(Cloning, "learning_rate", {0.0: 3e-3, 1.0: 0.0})
 
     @property
     def actor(self) -> Actor:

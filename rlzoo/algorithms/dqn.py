@@ -7,7 +7,7 @@ import tensorflow as tf
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete, Space
 
 from rlzoo.algorithms.base.off_policy_agent import OffPolicyAgent
-from rlzoo.core.component import setting
+from rlzoo.core.component import setting, with_default
 from rlzoo.core.errors import UsageError
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
@@ -28,19 +28,10 @@ class DQN(OffPolicyAgent):
     action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = (Discrete, MultiDiscrete, MultiBinary)
     trained = {"policy": OffPolicyAgent.tracked}  # noqa: RUF012
 
-    sampler: Sampler = setting(
-        Rollouts(num_envs=1, steps=32), "Collects experience from the vectorised environments."
-    )
-    learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
-    batch_size: int = setting(
-        128, "The minibatch size: transitions in one gradient step.", at_least=1, at_most=2**20
-    )
-    updates_per_step: float = setting(
-        0.5,
-        "Update-to-data ratio: gradient steps for each environment step.",
-        above=0,
-        at_most=10_000,
-    )
+    sampler: Sampler = with_default(OffPolicyAgent, "sampler", Rollouts(num_envs=1, steps=32))
+    learning_rate: Annealed = with_default(OffPolicyAgent, "learning_rate", {0.0: 1e-3, 1.0: 0.0})
+    batch_size: int = with_default(OffPolicyAgent, "batch_size", 128)
+    updates_per_step: float = with_default(OffPolicyAgent, "updates_per_step", 0.5)
     network: Network = setting(MLP((128, 128), "relu", "fan_in"), "Maps features to Q-values.")
     epsilon: Annealed = setting(
         {0.0: 1.0, 0.15: 0.05},

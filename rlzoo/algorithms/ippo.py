@@ -9,7 +9,7 @@ from rlzoo.algorithms.base.by_hand import OnPolicyByHand
 from rlzoo.algorithms.base.opponents import OpponentPool
 from rlzoo.algorithms.base.per_agent import PerAgent, clip_each, shared_setting, with_roles
 from rlzoo.algorithms.ppo import PPO
-from rlzoo.core.component import setting
+from rlzoo.core.component import setting, with_default
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed, FeedSpec
 from rlzoo.maths import statistics, trees
@@ -31,13 +31,11 @@ class IPPO(PPO):
 
     multi_agent = takes_turns = True
 
-    gamma: float = setting(0.95, "Discount factor.", at_least=0, at_most=1)
-    entropy_coefficient: Annealed = setting(
-        0.01, "Weight of the entropy bonus in the loss.", at_least=0
-    )
+    gamma: float = with_default(PPO, "gamma", 0.95)
+    entropy_coefficient: Annealed = with_default(PPO, "entropy_coefficient", 0.01)
     max_gradient_norm: float | None = setting(0.5, "Clips each network's gradient norm.", above=0)
     normalize_rewards: bool = setting(False, "Scale rewards by the deviation of their return.")
-    normalize_values: bool = setting(True, "Fit the value function to standardised returns.")
+    normalize_values: bool = with_default(PPO, "normalize_values", True)
     shared_policy: bool = shared_setting("policy")
     shared_critic: bool = shared_setting("critic")
     opponents: OpponentPool | None = setting(

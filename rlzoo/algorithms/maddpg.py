@@ -17,7 +17,7 @@ from rlzoo.algorithms.base.per_agent import (
     state_setting,
     with_roles,
 )
-from rlzoo.core.component import setting
+from rlzoo.core.component import setting, with_default
 from rlzoo.core.errors import UsageError
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
@@ -40,11 +40,9 @@ class MADDPG(OffPolicyTeam):
 
     action_spaces = ALL_SPACES
 
-    gamma: float = setting(0.95, "Discount factor.", at_least=0, at_most=1)
-    sampler: Sampler = setting(
-        Rollouts(num_envs=4, steps=25), "Collects experience from the vectorised environments."
-    )
-    learning_rate: Annealed = setting({0.0: 5e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
+    gamma: float = with_default(OffPolicyTeam, "gamma", 0.95)
+    sampler: Sampler = with_default(OffPolicyTeam, "sampler", Rollouts(num_envs=4, steps=25))
+    learning_rate: Annealed = with_default(OffPolicyTeam, "learning_rate", {0.0: 5e-3, 1.0: 0.0})
     updates_per_step: float = setting(
         0.1, "Update-to-data ratio: gradient steps for each joint step.", above=0, at_most=10_000
     )

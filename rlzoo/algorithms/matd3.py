@@ -5,7 +5,7 @@ import dataclasses
 import tensorflow as tf
 
 from rlzoo.algorithms.maddpg import MADDPG
-from rlzoo.core.component import setting
+from rlzoo.core.component import setting, with_default
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
 from rlzoo.maths import loops
@@ -17,9 +17,7 @@ from rlzoo.maths.trees import Tree
 class MATD3(MADDPG):
     """Multi-Agent TD3: MADDPG with twin critics, smoothed targets and delayed actors."""
 
-    critics: int = setting(
-        2, "Critics of each agent. Targets take their minimum.", at_least=1, at_most=32
-    )
+    critics: int = with_default(MADDPG, "critics", 2)
     policy_delay: int = setting(
         2, "Critic updates for each update of the actors.", at_least=1, at_most=10**6
     )

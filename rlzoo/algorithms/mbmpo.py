@@ -10,7 +10,7 @@ from rlzoo.algorithms.base.model_based import ModelFits, dataset_setting, fit_ev
 from rlzoo.algorithms.base.off_policy import UniformPolicy
 from rlzoo.algorithms.maml import MAML
 from rlzoo.buffers import Dataset, EpisodeStarts, OnPolicy
-from rlzoo.core.component import fixed, setting
+from rlzoo.core.component import fixed, setting, with_default
 from rlzoo.core.registry import register
 from rlzoo.dynamics import Dynamics, Ensemble, ModelRollouts
 from rlzoo.dynamics.model import require_real
@@ -50,10 +50,8 @@ class MBMPO(MAML):
     starts: Dataset = setting(
         EpisodeStarts(), "Keeps the real states that imagined episodes begin in."
     )
-    policy_network: Network = setting(
-        MLP((32, 32)), "The actor: maps features to the action distribution."
-    )
-    inner_learning_rate: float = setting(1e-3, "The learning rate of the inner loop.", above=0)
+    policy_network: Network = with_default(MAML, "policy_network", MLP((32, 32)))
+    inner_learning_rate: float = with_default(MAML, "inner_learning_rate", 1e-3)
     bound_inner_kl: bool = setting(False, "Bound the KL of all rounds, and not of the last alone.")
     meta_steps: int = setting(
         20, "MAML's outer steps after each real rollout.", at_least=1, at_most=10**4

@@ -10,7 +10,7 @@ from rlzoo.algorithms.base.model_based import ModelFits, dataset_setting, fit_ev
 from rlzoo.algorithms.sac import SAC
 from rlzoo.buffers import Buffer, Dataset, RecentRollouts
 from rlzoo.buffers.windows import Window
-from rlzoo.core.component import setting
+from rlzoo.core.component import setting, with_default
 from rlzoo.core.errors import UsageError
 from rlzoo.core.registry import register
 from rlzoo.dynamics import Dynamics, Ensemble, ModelRollouts
@@ -45,13 +45,9 @@ class MBPO(SAC):
     real_share: float = setting(
         0.05, "The share of a batch that is real. The rest is imagined.", at_least=0, at_most=1
     )
-    policy_network: Network = setting(
-        _NETWORK, "The actor: maps features to the action distribution."
-    )
-    critic_network: Network = setting(_NETWORK, "The network of each critic, which gives Q-values.")
-    batch_size: int = setting(
-        128, "The minibatch size: transitions in one gradient step.", at_least=1, at_most=2**20
-    )
+    policy_network: Network = with_default(SAC, "policy_network", _NETWORK)
+    critic_network: Network = with_default(SAC, "critic_network", _NETWORK)
+    batch_size: int = with_default(SAC, "batch_size", 128)
     updates_per_step: float = setting(
         10.0, "Update-to-data ratio: gradient steps for each real step.", above=0, at_most=10_000
     )

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 from rlzoo.algorithms.base.model_based import ModelFits, dataset_setting, fit_every_setting
 from rlzoo.algorithms.base.off_policy import OffPolicy, bootstrapped
 from rlzoo.buffers import Buffer, Dataset, Replay
-from rlzoo.core.component import setting
+from rlzoo.core.component import setting, with_default
 from rlzoo.core.errors import UsageError
 from rlzoo.core.registry import register
 from rlzoo.dynamics import Dynamics, Ensemble
@@ -61,10 +61,8 @@ class SVG(OffPolicy):
     action_spaces = (Box,)
     usual_steps = 50_000
 
-    sampler: Sampler = setting(
-        Rollouts(num_envs=1, steps=50), "Collects experience from the vectorised environments."
-    )
-    buffer: Buffer = setting(Replay(20_000), "The replay buffer.")
+    sampler: Sampler = with_default(OffPolicy, "sampler", Rollouts(num_envs=1, steps=50))
+    buffer: Buffer = with_default(OffPolicy, "buffer", Replay(20_000))
     model: Ensemble = setting(
         Ensemble(members=1, gaussian=False, network=_NETWORK),
         "The dynamics model, which gives the derivatives.",
@@ -76,9 +74,7 @@ class SVG(OffPolicy):
     learning_rate: Annealed = setting(3e-4, "The policy's learning rate.", at_least=0)
     value_learning_rate: Annealed = setting(2e-3, "The value function's learning rate.", at_least=0)
     optimizer: Optimizer = optimizer_setting()
-    batch_size: int = setting(
-        128, "The minibatch size: transitions in one gradient step.", at_least=1, at_most=2**20
-    )
+    batch_size: int = with_default(OffPolicy, "batch_size", 128)
     warmup_steps: int = setting(1_000, "Steps of the first policy before learning.", at_least=100)
     tau: float = setting(
         0.01, "Polyak coefficient of the target value network.", above=0, at_most=1

@@ -5,7 +5,7 @@ import dataclasses
 from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.policy_steps import PolicyStep, TrustRegion
 from rlzoo.algorithms.vpg import VPG
-from rlzoo.core.component import setting
+from rlzoo.core.component import with_default
 from rlzoo.core.registry import register
 from rlzoo.samplers import Rollouts, Sampler
 
@@ -17,7 +17,5 @@ class TRPO(VPG):
 
     search_space = search_spaces.TRPO
 
-    sampler: Sampler = setting(Rollouts(), "Collects experience from the vectorised environments.")
-    policy_step: PolicyStep = setting(
-        TrustRegion(damping=0.1), "The policy's step: @TrustRegion() or @GradientStep()."
-    )
+    sampler: Sampler = with_default(VPG, "sampler", Rollouts())
+    policy_step: PolicyStep = with_default(VPG, "policy_step", TrustRegion(damping=0.1))

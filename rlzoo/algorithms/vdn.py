@@ -35,11 +35,9 @@ class VDN(OffPolicyTeam):
     search_space = search_spaces.TEAM_VALUES
     trained = {"policy": OffPolicyTeam.tracked}  # noqa: RUF012
 
-    sampler: Sampler = setting(
-        Rollouts(num_envs=4, steps=25), "Collects experience from the vectorised environments."
-    )
+    sampler: Sampler = with_default(OffPolicyTeam, "sampler", Rollouts(num_envs=4, steps=25))
     buffer: Buffer = with_default(OffPolicyTeam, "buffer", Replay(100_000))
-    learning_rate: Annealed = setting({0.0: 1e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
+    learning_rate: Annealed = with_default(OffPolicyTeam, "learning_rate", {0.0: 1e-3, 1.0: 0.0})
     updates_per_step: float = setting(
         0.1, "Update-to-data ratio: gradient steps for each joint step.", above=0, at_most=10_000
     )

@@ -7,7 +7,7 @@ import tensorflow as tf
 from rlzoo.algorithms.base import search_spaces
 from rlzoo.algorithms.base.actor_critic import ActorCritic
 from rlzoo.algorithms.base.policy_steps import GradientStep, PolicyStep, Surrogate
-from rlzoo.core.component import setting
+from rlzoo.core.component import setting, with_default
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators, loops, modes, random, statistics, trees
@@ -27,9 +27,7 @@ class VPG(ActorCritic):
 
     search_space = search_spaces.VPG
 
-    sampler: Sampler = setting(
-        Rollouts(steps=64), "Collects experience from the vectorised environments."
-    )
+    sampler: Sampler = with_default(ActorCritic, "sampler", Rollouts(steps=64))
     policy_step: PolicyStep = setting(
         GradientStep({0.0: 3e-3, 1.0: 0.0}), "The policy's step: @TrustRegion() or @GradientStep()."
     )
