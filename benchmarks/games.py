@@ -1,7 +1,7 @@
 """How well a run plays, by measures that a random opponent cannot give.
 
 python benchmarks/games.py lost_lines runs/games/ippo_tictactoe/seed?
-python benchmarks/games.py against_blocker RUN_ON_OPENSPIELS_CONNECT_FOUR
+python benchmarks/games.py against_blocker runs/long_games/ippo_connect_four/seed?
 python benchmarks/games.py exploitability --game kuhn_poker runs/games/ippo_kuhn_poker/seed?
 """
 
@@ -40,7 +40,8 @@ def lost_lines(policy: LoadedPolicy) -> dict[str, int]:
 def against_blocker(policy: LoadedPolicy, games: int = 1_000) -> float:
     """The greedy policy's share of wins at Connect Four, in alternate seats. Its opponent wins at
     once if it can, and else draws among the moves that allow no win at once."""
-    game, generator, wins = open_spiel.load("connect_four"), np.random.default_rng(0), 0
+    game = open_spiel.load("connect_four", egocentric_obs_tensor=True)
+    generator, wins = np.random.default_rng(0), 0
 
     def wins_at_once(state) -> list[int]:
         mover = state.current_player()

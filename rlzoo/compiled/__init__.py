@@ -6,6 +6,7 @@ Name one as `--env rlzoo.compiled:CartPole`.
 from rlzoo.compiled.bandits import Bandits
 from rlzoo.compiled.classic_control import CartPole, Pendulum
 from rlzoo.compiled.environment import CompiledEnv, CompiledTasks
+from rlzoo.compiled.foraging import Foraging
 from rlzoo.compiled.particles import SpeakerListener, Spread, Tag
 from rlzoo.compiled.points import Corners, Navigation, PointRobot
 
@@ -15,6 +16,7 @@ __all__ = [
     "CompiledEnv",
     "CompiledTasks",
     "Corners",
+    "Foraging",
     "Navigation",
     "Pendulum",
     "PointRobot",

@@ -19,6 +19,7 @@ _EXTRAS = {
     "mpe2": "mpe",
     "pettingzoo": "games",
     "pyspiel": "games",
+    "lbforaging": "games",
     "pygame": "video",
     "imageio_ffmpeg": "video",
     "ale_py": "atari",

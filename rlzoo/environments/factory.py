@@ -12,6 +12,7 @@ from rlzoo.environments.recipes import Env as Env
 from rlzoo.environments.recipes import Recipe, is_pettingzoo
 from rlzoo.environments.recipes import env_name as env_name
 from rlzoo.environments.seeds import SeededEnv
+from rlzoo.environments.team_forms import TupleTeam, is_tuples
 from rlzoo.environments.team_reports import reporting
 from rlzoo.maths.random import make_key
 from rlzoo.spaces import Spaces
@@ -56,6 +57,7 @@ def as_python(env: Env | CompiledEnv, *, use_state: bool = False) -> Env:
         return env
     original = env.as_gymnasium()
     if isinstance(env, CompiledTeam):
+        original = TupleTeam(original) if is_tuples(original) else original
         agents = KeyedEnv(original) if is_keyed_by_agent(original) else original
         return joined(reporting(agents, use_masks=False, use_state=use_state), is_padded(env.team))
     return StandardEnv(original, use_masks=False)
