@@ -1,7 +1,7 @@
 """How well a run plays, by measures that a random opponent cannot give.
 
 python benchmarks/games.py lost_lines runs/games/ippo_tictactoe/seed?
-python benchmarks/games.py against_blocker runs/long_games/ippo_connect_four/seed?
+python benchmarks/games.py against_blocker runs/games/ippo_connect_four/seed?
 python benchmarks/games.py exploitability --game kuhn_poker runs/games/ippo_kuhn_poker/seed?
 """
 

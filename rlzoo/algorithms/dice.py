@@ -9,7 +9,7 @@ from rlzoo.core.component import setting
 from rlzoo.core.registry import register
 from rlzoo.feed import Feed
 from rlzoo.maths import estimators
-from rlzoo.samplers import DiceProcessor
+from rlzoo.samplers import DiceProcessor, LoadedDiceProcessor
 
 
 @register("dice")
@@ -17,7 +17,7 @@ from rlzoo.samplers import DiceProcessor
 class DiCE(OneOuterStep):
     """MAML whose inner surrogate has unbiased derivatives of every order, and more variance."""
 
-    processor: DiceProcessor = setting(
+    processor: DiceProcessor | LoadedDiceProcessor = setting(
         DiceProcessor(), "Turns each round's rewards into the terms of DiCE's surrogate."
     )
 

@@ -44,7 +44,7 @@ class ModelLearning(DQN):
     usual_steps = 60_000
     action_spaces = (Discrete,)
 
-    gamma: float = setting(0.9, "Discount factor.", at_least=0, below=1)
+    gamma: float = setting(0.99, "Discount factor.", at_least=0, below=1)
     buffer: Buffer = setting(Replay(100_000), "The teacher's replay buffer.")
     epsilon: Annealed = setting(
         {0.0: 1.0, 0.5: 0.3}, "The teacher's epsilon-greedy exploration.", at_least=0, at_most=1

@@ -2,7 +2,12 @@
 
 from rlzoo.samplers.meta.baselines import Baseline, LinearFeatureBaseline, TimeBaseline
 from rlzoo.samplers.meta.players import PerTask
-from rlzoo.samplers.meta.processors import DiceProcessor, MetaProcessor, PathProcessor
+from rlzoo.samplers.meta.processors import (
+    DiceProcessor,
+    LoadedDiceProcessor,
+    MetaProcessor,
+    PathProcessor,
+)
 from rlzoo.samplers.meta.sampler import MetaSampler
 from rlzoo.samplers.processors import ClipRewards, Processor, ScaleRewards
 from rlzoo.samplers.rollouts import Rollouts
@@ -13,6 +18,7 @@ __all__ = [
     "ClipRewards",
     "DiceProcessor",
     "LinearFeatureBaseline",
+    "LoadedDiceProcessor",
     "MetaProcessor",
     "MetaSampler",
     "PathProcessor",

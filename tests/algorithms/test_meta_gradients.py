@@ -20,7 +20,7 @@ from rlzoo.algorithms.promp import ProMP
 from rlzoo.maths import curvature, estimators, gradients, random, trees
 from rlzoo.maths.distributions import Categorical
 from rlzoo.networks import MLP, SGD, KerasNetwork, ResNet, SmallCNN
-from rlzoo.samplers import DiceProcessor, LinearFeatureBaseline, MetaProcessor
+from rlzoo.samplers import DiceProcessor, LinearFeatureBaseline, LoadedDiceProcessor, MetaProcessor
 
 BOX, SEEN = Box(-1, 1, (2,)), Box(-9, 9, (2,))
 HYBRID = Dict(push=BOX, gear=Discrete(3))
@@ -282,6 +282,24 @@ def test_dice_is_exact_with_a_time_baseline_and_refuses_one_that_sees_the_state(
         DiceProcessor(baseline=LinearFeatureBaseline())
 
 
+def test_loaded_dice_is_exact_with_a_baseline_that_sees_the_state():
+    class OfTheState(LinearFeatureBaseline):
+        def fit(self, paths, targets):
+            return 7 - paths["features"] ** 2
+
+    def surrogate(log_prob, actions, reward):
+        paths = {
+            "reward": tf.constant([reward * [0, 1]]),
+            "valid": tf.ones([1, *actions.shape], tf.bool),
+            "features": tf.constant([actions[:, :1] * [0, 1]]),
+        }
+        processor = LoadedDiceProcessor(normalize_advantages=False, baseline=OfTheState())
+        (terms,) = processor.credit(paths, 1.0)["dice_reward"]
+        return estimators.dice(log_prob, tf.stop_gradient(log_prob), terms)
+
+    assert_allclose(derivatives(surrogate), [-4, -8])
+
+
 def test_promp_starts_at_the_sampling_policies_and_adapts_afresh_after_each_step():
     learner = small(ProMP, epochs=1, learning_rate=0.05)
     state = lively(learner)
@@ -420,6 +438,7 @@ OPTIONS = [
     (MAML, "policy_network", MLP((3,), dropout=0.5)),
     (DiCE, "outer_step", GradientStep()),
     (DiCE, "processor", DiceProcessor(baseline=None)),
+    (DiCE, "processor", LoadedDiceProcessor()),
     (DiCE, "processor", DiceProcessor(outer=MetaProcessor())),
     (ProMP, "epochs", 2),
     (ProMP, "optimizer", SGD()),

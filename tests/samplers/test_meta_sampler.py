@@ -26,6 +26,7 @@ from rlzoo.networks import MLP
 from rlzoo.samplers import (
     DiceProcessor,
     LinearFeatureBaseline,
+    LoadedDiceProcessor,
     MetaProcessor,
     MetaSampler,
     TimeBaseline,
@@ -69,7 +70,14 @@ def test_dice_discounts_from_the_start_of_each_episode():
     assert_allclose(processed["dice_reward"], [[[1, 0.5, 0.25], [2, 1, 0]]])
 
 
-@pytest.mark.parametrize("processor", [MetaProcessor(), DiceProcessor()])
+def test_loaded_dice_has_the_differences_of_successive_advantages():
+    paths = paths_of([[[1, 1, 1], [2, 2, 99]]], [[[1, 1, 1], [1, 1, 0]]])
+    processed = LoadedDiceProcessor(normalize_advantages=False, baseline=None).process(paths, 0.5)
+    assert_allclose(processed["advantage"], [[[1.75, 1.5, 1], [3, 2, 0]]])
+    assert_allclose(processed["dice_reward"], [[[0.25, 0.5, 1], [1, 2, 0]]])
+
+
+@pytest.mark.parametrize("processor", [MetaProcessor(), DiceProcessor(), LoadedDiceProcessor()])
 def test_staying_alive_gets_credit(processor):
     valid = np.arange(20) < np.reshape([2, 5, 10, 20], (1, 4, 1))
     processed = processor.process(paths_of(np.ones((1, 4, 20)), valid), 0.99)
@@ -103,7 +111,7 @@ def test_advantages_are_standardised_in_each_task_even_with_constant_features(se
     assert_allclose([advantage.mean((1, 2)), advantage.std((1, 2))], [[0, 0], [1, 1]], atol=1e-4)
 
 
-@pytest.mark.parametrize("processor", [MetaProcessor(), DiceProcessor()])
+@pytest.mark.parametrize("processor", [MetaProcessor(), DiceProcessor(), LoadedDiceProcessor()])
 def test_a_task_whose_episodes_all_earned_the_same_gives_no_credit(processor):
     reward = np.ones((2, 4, 30))
     reward[1, 2, 7] = 0.999

@@ -94,6 +94,16 @@ class DiceProcessor(PathProcessor):
         return {"dice_reward": reward, "advantage": following, **outer}
 
 
+@dataclasses.dataclass(frozen=True)
+class LoadedDiceProcessor(MetaProcessor):
+    """Advantages in the form of DiCE's rewards (Farquhar et al. 2019), so with any baseline."""
+
+    def credit(self, paths: Feed, gamma: float) -> Feed:
+        credit = super().credit(paths, gamma)
+        # DiCE credits an action with the sum of these from its step on, which is its advantage.
+        return {**credit, "dice_reward": credit["advantage"] - _next(credit["advantage"])}
+
+
 def _next(values: tf.Tensor) -> tf.Tensor:
     return tf.pad(values[..., 1:], [[0, 0], [0, 0], [0, 1]])
 
