@@ -28,7 +28,8 @@ class Foraging(CompiledTeam):
     """Players side by side with food load it if their levels add up to its own.
 
     The defaults are `Foraging-2s-8x8-2p-2f-coop-v3`. The time limit is a truncation here, and a
-    termination in lbforaging.
+    termination in lbforaging. Players start on any cell, where lbforaging's keep off some of those
+    on which the last episode ended.
     """
 
     max_episode_steps = 50
@@ -41,6 +42,9 @@ class Foraging(CompiledTeam):
         cooperative: bool = True,
         partial: bool = True,
     ) -> None:
+        for name, flag in {"cooperative": cooperative, "partial": partial}.items():
+            if flag not in (True, False):
+                raise UsageError(f"Foraging's {name} must be True or False, not {flag!r}.")
         self._name = f"Foraging{'-2s' if partial else ''}-{size}x{size}-{players}p-{food}f"
         self._name += "-coop-v3" if cooperative else "-v3"
         import_module("lbforaging")

@@ -71,3 +71,9 @@ def test_the_twin_starts_as_lbforaging_does(kwargs):
 def test_a_board_that_lbforaging_lacks_is_refused(kwargs):
     with pytest.raises(UsageError, match=r"lbforaging has no Foraging-2s-.*size from 5 to 19"):
         Foraging(**kwargs)
+
+
+@pytest.mark.parametrize("name", ["cooperative", "partial"])
+def test_text_is_not_taken_for_a_flag(name):
+    with pytest.raises(UsageError, match=f"{name} must be True or False, not 'False'"):
+        Foraging(**{name: "False"})

@@ -70,6 +70,14 @@ def test_dice_discounts_from_the_start_of_each_episode():
     assert_allclose(processed["dice_reward"], [[[1, 0.5, 0.25], [2, 1, 0]]])
 
 
+@pytest.mark.parametrize("outer", [MetaProcessor(), LoadedDiceProcessor()])
+def test_the_outer_steps_advantages_leave_dices_rewards_alone(outer):
+    paths = paths_of([[[1, 2, 4], [3, 0, 1]]])
+    plain, both = (DiceProcessor(outer=x).process(paths, 0.5) for x in (None, outer))
+    assert_allclose(both["dice_reward"], plain["dice_reward"])
+    assert_allclose(both["advantage"], outer.process(paths, 0.5)["advantage"])
+
+
 def test_loaded_dice_has_the_differences_of_successive_advantages():
     paths = paths_of([[[1, 1, 1], [2, 2, 99]]], [[[1, 1, 1], [1, 1, 0]]])
     processed = LoadedDiceProcessor(normalize_advantages=False, baseline=None).process(paths, 0.5)

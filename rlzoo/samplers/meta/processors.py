@@ -91,7 +91,7 @@ class DiceProcessor(PathProcessor):
         following = _masked(_sums_to_end(reward, 1.0), valid)
         reward = tf.where(_next(valid), reward, following)
         outer = self.outer.credit(paths, gamma) if self.outer else {}
-        return {"dice_reward": reward, "advantage": following, **outer}
+        return {"advantage": following, **outer, "dice_reward": reward}
 
 
 @dataclasses.dataclass(frozen=True)
