@@ -13,7 +13,7 @@ def bundled(own: Path, group: str, suffix: str) -> dict[str, Path]:
     A name that two have is written `point/name` for a plugin's, so installing one changes no run.
     """
     found = {path.stem: path for path in sorted(own.glob(f"*{suffix}"))}
-    points = sorted(entry_points(group), key=lambda point: point.name)
+    points = sorted((point for point, _ in entry_points(group)), key=lambda point: point.name)
     offered = [(p.name, path) for p in points for path in _files(p.value, suffix)]
     claims = collections.Counter([*found, *(path.stem for _, path in offered)])
     return found | {

@@ -100,8 +100,8 @@ def plugin_packages() -> set[str]:
 
 def _installed() -> list[Entry]:
     return [
-        Entry(point.name, point.value, point.dist.name if point.dist else point.module, point.load)
-        for point in entry_points(ENTRY_POINT_GROUP)
+        Entry(point.name, point.value, distribution, point.load)
+        for point, distribution in entry_points(ENTRY_POINT_GROUP)
     ]
 
 

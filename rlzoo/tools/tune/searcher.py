@@ -23,7 +23,7 @@ class Searcher:
     """It is made anew from the trials' records, and then goes on as it would have."""
 
     def __init__(self, space: Space, metric: Metric, trials: Sequence[Trial]) -> None:
-        self._optuna, self._metric = import_module("optuna"), metric
+        self._optuna, self._space, self._metric = import_module("optuna"), space, metric
         self._distributions = {target: self._distribution(own) for target, own in space.items()}
         self._open: dict[int, Any] = {}
         self._complete: list[Trial] = []
@@ -41,7 +41,7 @@ class Searcher:
                 seed=number, n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True
             )
             self._open[number] = asked = self._study.ask(self._distributions)
-        return Trial(number, dict(asked.params))
+        return Trial(number, {k: self._space[k].as_written(x) for k, x in asked.params.items()})
 
     def hear(self, trial: Trial) -> None:
         """Takes a trial that has ended."""

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from rlzoo.core.errors import UsageError
@@ -34,6 +35,13 @@ class Dimension:
             return list(self.choices)
         inner = self.low + (self.step or (self.high - self.low) / math.pi)
         return [self.low, self.high, *([] if self.is_whole else [inner])]
+
+    def as_written(self, value: Any) -> Any:
+        """A value on the steps as a person would write it: 0.85 for 0.8 + 0.05."""
+        if not self.step or self.is_whole:
+            return value
+        steps = round((value - self.low) / self.step)
+        return float(Decimal(str(self.low)) + steps * Decimal(str(self.step)))
 
     def described(self) -> Any:
         bounds = {"low": self.low, "high": self.high, "log": self.log, "step": self.step}

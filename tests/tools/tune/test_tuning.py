@@ -142,6 +142,13 @@ def test_the_search_closes_in_shuns_failures_and_is_the_same_from_its_records():
     assert searched(space, score, 20, trials[:12]) == trials[:20]
 
 
+def test_values_in_steps_have_no_stray_digits():
+    space = {"x": Dimension("", low=-0.3, high=0.3, step=0.1)}
+    trials = searched(space, abs, 20)
+    assert {trial.params["x"] for trial in trials} == {-0.3, -0.2, -0.1, 0, 0.1, 0.2, 0.3}
+    assert searched(space, abs, 20, trials[:12]) == trials
+
+
 def test_a_trial_behind_the_median_at_its_point_is_pruned():
     known = [Trial(n, {"x": "1"}, COMPLETE, early=float(n), scores=[9.0]) for n in range(1, 6)]
     for minimize, pruned in [(False, [True, False]), (True, [False, True])]:
