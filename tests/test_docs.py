@@ -36,6 +36,7 @@ SHORTER = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
 def test_the_examples_work(page, command, monkeypatch):
     monkeypatch.setattr(runner, "LocalProcess", lambda root, cores: Inline(root))

@@ -13,6 +13,7 @@ import pytest
 import tensorflow as tf
 from feature_tasks import Task
 from features import ACTIONS, ALGORITHMS, FEATURES, abilities, configured, environment
+from marks import exhaustive
 from toys import assert_same_run, saved_tensors
 
 import rlzoo
@@ -72,10 +73,8 @@ def demonstrate(task):
     write_episodes(Path("demonstrations"), episodes, spaces, None, "random")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [x if x in USUAL else pytest.param(x, marks=pytest.mark.exhaustive) for x in ALGORITHMS],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [x if x in USUAL else exhaustive(x) for x in ALGORITHMS])
 def test_all_that_an_algorithm_takes_trains_resumes_exactly_and_exports(name):
     trains_resumes_and_exports(ALGORITHMS[name], name in PLAYED)
     columns = Path("whole/metrics.csv").read_text("utf-8").partition("\n")[0].split(",")

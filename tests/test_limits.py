@@ -90,6 +90,7 @@ def test_the_deepest_space_allowed_is_trained_stored_and_played():
     assert rlzoo.load_policy(run)(space.sample()) in (0, 1)
 
 
+@pytest.mark.slow
 def test_an_update_that_no_memory_could_hold_ends_the_run_with_the_cause(spawn):
     """In a process of its own, which must also end without a crash."""
     Path("huge.gin").write_text(

@@ -71,6 +71,7 @@ def their_code(monkeypatch):
     Component.kinds.update(kinds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("archive", "name", "expected"), RUNS.values(), ids=RUNS)
 def test_a_stored_run_acts_scores_and_goes_on_as_it_did(archive, name, expected, their_code):
     shutil.unpack_archive(archive)
@@ -99,6 +100,7 @@ def test_a_stored_run_acts_scores_and_goes_on_as_it_did(archive, name, expected,
     assert len(steps) > len(rows) and steps[: len(rows)] == [row.split(",")[0] for row in rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", CHANGED_PAGES.values(), ids=CHANGED_PAGES)
 def test_a_released_manuals_examples_work(page, command, monkeypatch):
     run_blocks(page, command, monkeypatch)
@@ -128,6 +130,7 @@ def test_a_stored_dataset_is_read_whole(unpacked):
     assert_allclose(2 * held["steps"]["action"], np.concatenate([x.actions for x in episodes]))
 
 
+@pytest.mark.slow
 def test_a_stored_suite_is_not_run_again_and_all_is_reported(unpacked):
     def scores():
         paths = Path("suite").glob("*/seed0/score.json")

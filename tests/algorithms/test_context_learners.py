@@ -55,6 +55,7 @@ def test_places_count_along_a_trial_without_its_padding(lengths):
         assert set(steps["n"][task].numpy()) == set(numbers[task][own])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["rlzoo.tasks:Navigation", "rlzoo.compiled:Navigation"])
 def test_memory_action_and_reward_cross_an_episodes_end_and_an_update_replays_them(env):
     rl2 = RL2(sampler=MetaSampler(3, 1), memory=LSTM(4), learning_rate=0.0)
@@ -117,6 +118,7 @@ def test_rl2s_gradient_matches_finite_differences():
     assert_gradient(lambda params: loss(params)[0], state["params"], gradient)
 
 
+@pytest.mark.slow
 def test_rl2_learns_to_try_one_arm_and_keep_to_the_better():
     rl2 = RL2(memory=GRU(16), learning_rate=1e-2)
     rlzoo.train(algorithm=rl2, env=TwoArms, run_dir="run", total_steps=15_000, eval_every=0)
@@ -191,6 +193,7 @@ def test_the_ring_keeps_the_latest_trials_whole():
     assert set(drawn.ravel()) == {1, 2, 3} and (drawn == drawn[:1, :, :, :1]).all()
 
 
+@pytest.mark.slow
 def test_pearl_infers_the_arm_from_one_episode():
     networks = dict.fromkeys(("policy_network", "critic_network", "context_network"), MLP((16,)))
     sizes = {"batch_tasks": 16, "batch_size": 64, "context_size": 3, "warmup_steps": 200}

@@ -145,6 +145,7 @@ def test_xqc_keeps_each_units_weights_at_length_one():
         assert_allclose(np.concatenate([np.linalg.norm(x, axis=0) for x in kernels]), 1, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_unit_of_reward_is_the_deviation_of_returns_or_a_fifth_of_the_largest():
     xqc = small(XQC, sampler=Rollouts(1, 4), buffer=Replay(4), gamma=0.9)
     steps = rollout(xqc, counter(length=3), compile=False)["steps"]
@@ -154,6 +155,7 @@ def test_the_unit_of_reward_is_the_deviation_of_returns_or_a_fifth_of_the_larges
         assert reward_scales.unit(scale, 5) == unit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [CrossQ, XQC])
 def test_they_learn_and_tell_values_in_the_rewards_own_units(kind):
     network = BatchNormMLP((16, 16), "before" if kind is XQC else "after")

@@ -43,6 +43,7 @@ def test_munchausens_target_on_worked_numbers_with_masks(munchausen):
     assert dqn.td_targets(None, target, batch).numpy().tolist() == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_munchausen_learns(munchausen):
     report = rlzoo.check_algorithm(munchausen())
     assert report.passed, report

@@ -233,6 +233,7 @@ def combination():
     return dataset("shown", rlzoo.Spaces(env.observation_space, env.action_space), (seen, actions))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["cloning", "gail"])
 def test_ppo_opens_the_lock_by_imitation(part, combination):
     settings, steps = {
@@ -244,6 +245,7 @@ def test_ppo_opens_the_lock_by_imitation(part, combination):
     assert run.metrics["eval/return"] == 1
 
 
+@pytest.mark.slow
 def test_bc_takes_no_step_resumes_from_any_folder_and_can_be_recorded(
     combination, command, monkeypatch
 ):
@@ -316,6 +318,7 @@ def test_bc_says_that_it_has_no_use_for_a_number_of_steps(combination, caplog):
     assert "BC takes no steps in training, so total_steps has no effect" in caplog.text
 
 
+@pytest.mark.exhaustive
 def test_everything_at_once_trains_and_resumes_exactly():
     small, encoder = MLP((8,)), SmallCNN(4)
     actor = {
@@ -362,6 +365,7 @@ def test_everything_at_once_trains_and_resumes_exactly():
     assert np.isfinite(rlzoo.evaluate(whole, 2).mean_return)
 
 
+@pytest.mark.slow
 def test_bc_passes_the_kit():
     report = rlzoo.check_algorithm(BC(iterations=20))
     assert report.passed and len(report.results) == 10, str(report)

@@ -75,6 +75,7 @@ def test_adapt_takes_the_number_of_episodes(lever_run):
         rlzoo.adapt(lever_run, {"side": "left"}, eval_episodes=7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "discrete", "steps"),
     [("e-maml", True, 160_000), ("dice", False, 100_000), ("promp", True, 100_000)],
@@ -105,6 +106,7 @@ class Sides(Lever):
         return np.full((20, 20, 1), 255, np.uint8) * (np.arange(20) // 10 == self.side)[:, None]
 
 
+@pytest.mark.slow
 def test_a_policy_learns_to_adapt_through_its_image_encoder():
     networks = {"image_encoder": SmallCNN(16), "policy_network": MLP(())}
     learner = ProMP(sampler=MetaSampler(4, 6), epochs=2, learning_rate=3e-3, **networks)
@@ -113,6 +115,7 @@ def test_a_policy_learns_to_adapt_through_its_image_encoder():
     assert np.mean(returns[-10:]) > 2.7
 
 
+@pytest.mark.slow
 def test_a_compiled_run_resumes_exactly():
     bindings = [*TINY, "ProMP.inner_kl_target = 1e-3", "ProMP.learn_inner_rates = True"]
     settings = {"algorithm": "promp", "env": "rlzoo.compiled:Corners", "total_steps": 8_000}

@@ -162,6 +162,7 @@ def test_each_of_svgs_options_changes_its_update(option):
     assert not all(map(np.array_equal, usual, other))
 
 
+@pytest.mark.slow
 def test_svg_stores_every_step_and_its_value_looks_past_the_time_limit():
     def steady():
         env = counter()
@@ -184,6 +185,7 @@ def test_svg_stores_every_step_and_its_value_looks_past_the_time_limit():
     assert_allclose(value, 10, atol=0.3)
 
 
+@pytest.mark.slow
 def test_mbpo_learns_from_its_share_of_real_rows_and_gives_them_their_priorities():
     @dataclasses.dataclass(frozen=True)
     class Tasting(MBPO):
@@ -236,6 +238,7 @@ def test_mb_mpo_imagines_no_further_than_the_real_time_limit():
     assert outputs["model_path_length"] == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TINY)
 def test_only_real_steps_count_and_resume_is_exact_from_each_phase(name):
     make, made = watched(counter)

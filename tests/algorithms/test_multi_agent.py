@@ -416,6 +416,7 @@ def test_only_mappos_values_see_the_other_agents():
         assert same(moved["a"], learner.values(seen)["a"]) == (kind is IPPO)
 
 
+@pytest.mark.slow
 def test_normalized_values_come_back_in_the_rewards_units():
     learner = Learner(MAPPO(shared_critic=True, learning_rate=0.02, **SMOOTH_PPO), PAIR)
     batch = batch_for(PAIR, 2, terminated=True, reward={"a": [900, 1100], "b": [-1, -3]})
@@ -472,6 +473,7 @@ def test_a_step_that_overflows_is_undone():
     assert learner.state is before
 
 
+@pytest.mark.slow
 def test_a_loaded_learner_acts_as_the_runs_policy():
     algorithm = MADDPG(warmup_steps=0, normalize=True, buffer=Replay(200), **SMOOTH)
     env = {"env": Spread, "env_kwargs": {"continuous_actions": True}}

@@ -276,6 +276,7 @@ def test_epsilon_greedy_and_warm_up_frequencies():
     assert set(dqn.act(params, x, (), None)[0].numpy()) == {1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("envs", [1, 5])
 def test_the_target_period_counts_environment_steps(envs):
     dqn = DQN(
@@ -329,6 +330,7 @@ def test_every_weight_moves_but_the_frozen_ones(algorithm, space):
     }
 
 
+@pytest.mark.slow
 def test_resuming_again_and_again_changes_no_setting_and_repeats_no_warm_up():
     sac = SAC(
         sampler=Rollouts(4, 2),
@@ -377,6 +379,7 @@ def test_bfloat16_is_close_to_float32_and_not_the_same():
     assert ours.dtype == tf.float32 and 0 < tf.norm(ours - theirs) < 0.03 * tf.norm(theirs)
 
 
+@pytest.mark.slow
 def test_sac_learns_in_bfloat16_with_priorities_and_n_steps_on_a_compiled_environment():
     bindings = [
         "MLP.bfloat16 = True",

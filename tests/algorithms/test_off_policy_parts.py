@@ -34,6 +34,7 @@ def score(dqn, env, steps):
     return rlzoo.evaluate(run, 30).mean_return
 
 
+@pytest.mark.slow
 def test_recurrent_dqn_remembers_the_cue():
     """Without memory it can only guess, which pays 0.5."""
     dqn = DQN(network=MLP(()), memory=GRU(8, 8, 2), learning_rate=0.01, gamma=0.8, **QUICK)
@@ -48,6 +49,7 @@ class Patience(Signal):
         return 1.0 - tf.cast(rollout["action"], tf.float32)
 
 
+@pytest.mark.slow
 def test_dqn_forgoes_the_environments_reward_for_a_signals():
     """Without the signal it leaves at once, and the environment pays 1."""
     signals = (Extrinsic(), Patience(use_terminal_states=True))
@@ -74,6 +76,7 @@ def answers():
     return dataset("answers", spaces, *(([n, n], [n % 3]) for n in range(9)))
 
 
+@pytest.mark.slow
 def test_dqn_learns_from_gail_alone_what_was_demonstrated():
     shown, own = answers(), {"use_actions": True, "use_terminal_states": True, "samples": 32}
     own |= {"network": MLP((32,), "relu"), "learning_rate": 0.02, "gradient_penalty": 0}
@@ -86,6 +89,7 @@ def test_dqn_learns_from_gail_alone_what_was_demonstrated():
     assert scored(1) == 1 and scored(0) < 0.7
 
 
+@pytest.mark.slow
 def test_sac_learns_from_cloning_alone_what_was_demonstrated():
     shown, own = answers(), dict.fromkeys(("policy_network", "critic_network"), MLP(()))
     own |= {"signals": (Extrinsic(0),), "warmup_steps": 100, "batch_size": 32}
@@ -110,6 +114,7 @@ class Television(gymnasium.Env):
         return self.np_random.choice([-1, 1], 4) * (1 - action), 0.01 * action, False, True, {}
 
 
+@pytest.mark.slow
 def test_curiosity_draws_dqn_from_the_environments_reward_to_what_it_cannot_predict():
     def scored(strength):
         small = {"network": MLP((16,), "silu"), "head_network": MLP((16,), "silu")}
@@ -128,6 +133,7 @@ def test_replay_holds_clipped_rewards_and_the_log_the_environments_own():
     assert {*metrics[0]["episode/return"], *metrics[1]["episode/return"]} == {6}
 
 
+@pytest.mark.slow
 def test_sac_takes_curiosity_gail_and_cloning_beside_prioritised_n_step_sequences():
     spaces = rlzoo.Spaces(Exit.observation_space, Exit.action_space)
     shown = dataset("shown", spaces, ([[0]] * 4, [0, 0, 1]))

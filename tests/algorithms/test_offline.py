@@ -122,6 +122,7 @@ def test_steps_are_taken_only_to_fine_tune(offline, steps):
     assert tensors(trainer)["optimizer"]["value"]["count"] == 20
 
 
+@pytest.mark.slow
 def test_a_run_without_an_environment_resumes_exports_and_is_scored_later(command):
     path = dataset("my data é", SPACES, *EPISODES)
     settings = {"algorithm": IQL(**SMALL), "dataset": path, "total_steps": 200, "log_every": 50}
@@ -137,6 +138,7 @@ def test_a_run_without_an_environment_resumes_exports_and_is_scored_later(comman
     assert rlzoo.evaluate(whole, 1, env=Counter).mean_return == 2
 
 
+@pytest.mark.slow
 def test_a_resume_takes_the_same_dataset_from_elsewhere_and_mends_its_buffer(monkeypatch, caplog):
     monkeypatch.setattr(archives, "BLOCK_BYTES", 4 * 4_096)
     spaces = rlzoo.Spaces(Box(0, 99, (1_024,)), SPACES.action)

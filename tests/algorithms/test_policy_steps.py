@@ -90,12 +90,14 @@ def test_the_policy_gradient_matches_finite_differences(space):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vpg", "trpo"])
 def test_they_learn_cartpole(name):
     run = rlzoo.train(algorithm=name, env="CartPole-v1", total_steps=60_000, eval_every=0)
     assert rlzoo.evaluate(run, 5).mean_return > 300
 
 
+@pytest.mark.slow
 def test_trpo_learns_to_name_an_image_that_it_saw_a_step_ago():
     """An episode shows a lamp that is on or off, goes dark, and then pays for naming it."""
     small = {"policy_network": MLP(()), "value_network": MLP(()), "value_epochs": 1}

@@ -167,6 +167,7 @@ class Lookup(gymnasium.Env):
         return self.reset()[0], reward, True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "values"),
     [

@@ -74,6 +74,7 @@ def test_the_loss_and_its_gradient():
     assert_gradient(lambda p: pqn.loss(p, batch)[0], params, gradient, step=1e-3)
 
 
+@pytest.mark.slow
 def test_it_learns_to_remember():
     pqn = PQN(memory=GRU(16), network=MLP((16,), layer_norm=True), sampler=Rollouts(16, 16))
     pqn = rlzoo.train(algorithm=pqn, env="rlzoo.tasks:Cue-v0", total_steps=30_000, eval_every=0)

@@ -114,6 +114,7 @@ def test_lambda_returns_and_n_step_returns_exclude_each_other():
         QMIX(buffer=Replay(n_step=3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "score", "start", "risky"),
     [("qmix", 8, [6.93, 7.92], [0, 1, 1, 8]), ("vdn", 7, [6.93, 6.435], [-1.5, 2.5, 2.5, 6.5])],
@@ -131,6 +132,7 @@ def test_the_two_step_game_has_the_papers_values(name, score, start, risky):
     assert_allclose([value(2, *x) for x in np.ndindex(2, 2)], risky, atol=0.25)
 
 
+@pytest.mark.slow
 def test_recurrent_agents_learn_a_task_that_needs_memory():
     memory = GRU(16, sequence_length=8)
     qmix = QMIX(memory=memory, learning_rate=3e-3, batch_size=128, mixer_width=8, tau=0.05)

@@ -68,6 +68,7 @@ class Gamble(Env):
         return np.broadcast_to(np.arange(2) == side, (4, 4, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "head"), [(Rainbow, CategoricalHead(5, 0, 4)), (DQN, QuantileHead(4))]
 )

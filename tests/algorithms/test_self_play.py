@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from game_toys import Scripted
 from gymnasium.spaces import Box, Discrete, Tuple
+from marks import exhaustive
 from numpy.testing import assert_allclose
 from toys import KEY, assert_same_run, rows, started, stop_at, tensors
 
@@ -70,6 +71,7 @@ def test_a_snapshot_replaces_the_oldest_and_takes_the_rating_along():
         assert leaf.numpy().reshape(3, -1)[:, 0].tolist() == [4, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_snapshot_plays_the_other_side_and_its_moves_are_no_samples():
     pool = rlzoo.OpponentPool(latest_share=0.25)
     # Games straddle these rollouts, so that moves are carried over.
@@ -93,8 +95,10 @@ def test_a_snapshot_plays_the_other_side_and_its_moves_are_no_samples():
     assert tensors(trainer)["opponents"]["rating"] > 1_220
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("env", "workers"), [("pettingzoo:classic/tictactoe-v3", 1), ("rlzoo.compiled:Tag", 0)]
+    ("env", "workers"),
+    [("pettingzoo:classic/tictactoe-v3", 1), exhaustive("rlzoo.compiled:Tag", 0)],
 )
 def test_the_pool_resumes_exactly_with_memory_in_turns_and_at_once(env, workers):
     pool, memory = rlzoo.OpponentPool(size=2, snapshot_every=20), GRU(4, sequence_length=5)
@@ -109,6 +113,7 @@ def test_the_pool_resumes_exactly_with_memory_in_turns_and_at_once(env, workers)
     assert set(rlzoo.evaluate("whole", 2).mean_return_by_agent) == {*agents}
 
 
+@pytest.mark.slow
 def test_self_play_learns_and_is_scored_against_fixed_opponents(command):
     settings = {"env": "game_toys:Scripted", "env_kwargs": {"turns": DUEL.args[0]}}
     ippo = IPPO(sampler=Rollouts(8, 16), learning_rate=1e-2, **SMALL)
@@ -185,6 +190,7 @@ def test_so_is_a_users_own_game_whose_mean_return_cannot_change(factor, more, is
         assert bool(opponent_for("auto", IPPO(), world)) == is_contest
 
 
+@pytest.mark.slow
 def test_an_opponent_need_not_have_been_trained_with_the_global_state():
     settings = {"env": "rlzoo.compiled:SpeakerListener", "total_steps": 1, "compile": False}
     for name, has_state in {"with": True, "without": False}.items():

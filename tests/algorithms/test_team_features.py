@@ -28,6 +28,7 @@ HYBRID = Dict(gear=MultiDiscrete([2, 3]), push=Box(0, 4, (1,)))
 PICTURE = Box(0, 255, (8, 8, 1), np.uint8)
 
 
+@pytest.mark.slow
 def test_a_team_relays_a_bit_that_both_must_remember():
     memory, sampler = GRU(8, sequence_length=4), Rollouts(32, 4)
     algorithm = MAPPO(memory=memory, sampler=sampler, learning_rate=0.01, epochs=4, **LINEAR)
@@ -36,6 +37,7 @@ def test_a_team_relays_a_bit_that_both_must_remember():
     assert np.mean(returns[-5:]) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -73,6 +75,7 @@ class Watched(AnyTeam):
         return np.full(PICTURE.shape, 50 * len(self.agents), np.uint8)
 
 
+@pytest.mark.slow
 def test_every_weight_of_a_mixed_team_learns_with_all_features():
     spaces = {"a": (PICTURE, HYBRID), "b": (PICTURE, HYBRID), "c": (UNIT, Discrete(2))}
     network = MLP((4,), batch_norm=True, dropout=0.1)

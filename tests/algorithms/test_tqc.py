@@ -115,6 +115,7 @@ class Echo(gymnasium.Env):
         return self.shown, -abs(float(action[0] - self.shown[0])), True, False, {}
 
 
+@pytest.mark.slow
 def test_it_learns_a_small_task_from_its_own_gin_file(tqc):
     smaller = ["MLP.hidden = (32,)", "TQC.quantiles = 5", "TQC.batch_size = 32"]
     quicker = ["TQC.warmup_steps = 200", "TQC.learning_rate = 0.01"]

@@ -169,6 +169,7 @@ def test_an_environment_without_the_goal_interface_is_refused(env, message):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_wrapper_that_changes_the_reward_stops_the_run():
     def shaped():
         return gymnasium.wrappers.TransformReward(Walk(), lambda reward: reward - 0.5)
@@ -178,6 +179,7 @@ def test_a_wrapper_that_changes_the_reward_stops_the_run():
         rlzoo.train(algorithm=dqn, env=shaped, total_steps=64, compile=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hindsight", "least", "most"), [(Hindsight(), 0.9, 1), (None, 0, 0.2)])
 def test_bits_are_flipped_only_with_hindsight(hindsight, least, most):
     settings = {"batch_size": 64, "gamma": 0.9, "target_period": 64, "warmup_steps": 200}

@@ -6,6 +6,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
+from marks import exhaustive
 from numpy.testing import assert_allclose, assert_array_equal
 from toys import KEY, AnySpaces, Counter, started, tensors
 
@@ -142,13 +143,14 @@ SPACES = Dict(
 )
 
 
+@pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize(
     ("algorithm", "action_space"),
     [
         (SAC, Box(0, 5, (2, 3))),
         (SAC, Discrete(3, start=-1)),
-        (TD3, Box(-1, 3, (1,), np.float64)),
+        exhaustive(TD3, Box(-1, 3, (1,), np.float64)),
         (DQN, Discrete(3, start=-1)),
     ],
 )
@@ -186,6 +188,7 @@ def test_a_buffer_takes_little_more_than_its_raw_data(kind):
     )
 
 
+@pytest.mark.slow
 def test_a_large_buffer_is_changed_in_place():
     def addresses():
         leaves = tf.nest.flatten(trainer.snapshot()["tensors"]["buffer0"])

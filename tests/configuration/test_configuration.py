@@ -204,6 +204,7 @@ literals = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(literals, st.lists(st.integers(1, 9), max_size=3))
 def test_any_literal_survives_the_resolved_file(value, hidden):
     experiment = Experiment(PPO(value_network=MLP(hidden)), "x", env_kwargs={"key": value})

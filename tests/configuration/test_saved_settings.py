@@ -44,6 +44,7 @@ def test_a_namesake_of_a_built_in_stays_itself(caplog):
     assert "write @test_saved_settings.MLP" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_configurable_environment_is_the_same_in_another_process(spawn):
     Path("paying.py").write_text(
         "import gin, gymnasium\n\n"

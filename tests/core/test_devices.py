@@ -41,6 +41,7 @@ assert tf.keras.layers.Dense(2)(tf.ones([1, 3])).shape == (1, 2)
 """
 
 
+@pytest.mark.slow
 def test_a_run_lies_on_the_chosen_device_and_opens_where_that_is_missing(command):
     env = {name: x for name, x in os.environ.items() if name != "TF_FORCE_GPU_ALLOW_GROWTH"}
     done = subprocess.run([sys.executable, "-c", ON_THE_SECOND], env=env, capture_output=True)
@@ -60,6 +61,7 @@ def test_names_of_devices(name, found, monkeypatch):
     assert devices.find(name) == found
 
 
+@pytest.mark.slow
 def test_state_in_a_gpus_types_gives_the_same_run(monkeypatch):
     plain = rlzoo.train(**RUN, device="CPU")
     monkeypatch.setattr(devices, "current", lambda: "GPU:0")

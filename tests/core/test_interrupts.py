@@ -32,11 +32,13 @@ def second_signal(work, number):
         return process.wait(), process.stdout.read()
 
 
+@pytest.mark.slow
 def test_a_second_signal_ends_native_code():
     compiling = "hashlib.pbkdf2_hmac('sha256', b'', b'', 2**31 - 1)"
     assert second_signal(compiling, signal.SIGINT) == (130, b"")
 
 
+@pytest.mark.slow
 def test_a_second_signal_is_raised_where_python_can_be_reached():
     hanging = "try: time.sleep(999)\n    finally: print('tidied', end='')"
     assert second_signal(hanging, signal.SIGTERM) == (143, b"tidied")

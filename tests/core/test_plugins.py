@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete
+from marks import exhaustive
 from toys import Counter, Probe, assert_same_run, stop_at
 
 import rlzoo
@@ -44,6 +45,7 @@ def example(install, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE)
 
 
+@pytest.mark.slow
 def test_the_example_is_listed_described_and_passes_the_kit(example, command):
     assert ["a2c", "rlzoo-a2c"] in [line.split() for line in command("list")[1].splitlines()]
     assert (
@@ -54,6 +56,7 @@ def test_the_example_is_listed_described_and_passes_the_kit(example, command):
     assert status == 0 and output.count("ok  ") == 10, output
 
 
+@pytest.mark.slow
 def test_the_example_gets_gin_logs_resume_and_evaluation(example):
     settings = {
         "algorithm": "a2c",
@@ -117,27 +120,33 @@ SMALLER = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["ppo", "sac", "dqn", "trpo", "maml", "promp", "svg", "model-learning"]
+    "name",
+    ["ppo", "sac", "dqn", "maml", "svg", *map(exhaustive, ["trpo", "promp", "model-learning"])],
 )
 def test_built_ins_pass_the_kit(name):
     report = rlzoo.check_algorithm(registry.load(name)(**SMALLER.get(name, {})))
     assert report.passed and len(report.results) >= 5, str(report)
 
 
+@pytest.mark.slow
 def test_so_does_a_network_with_statistics_under_another_optimiser():
     network = MLP((32,), "relu", batch_norm=True, dropout=0.05)
     report = rlzoo.check_algorithm(registry.load("dqn")(network=network, optimizer=RMSprop()))
     assert report.passed and len(report.results) == 5, str(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "bindings"),
     [
-        ("ppo", ["PPO.image_encoder = @SmallCNN()", "SmallCNN.outputs = 8", "PPO.epochs = 2"]),
+        exhaustive(
+            "ppo", ["PPO.image_encoder = @SmallCNN()", "SmallCNN.outputs = 8", "PPO.epochs = 2"]
+        ),
         ("dqn", ["DQN.hindsight = @Hindsight()", "DQN.cloning = @Cloning()"]),
         *(
-            pytest.param(*case, marks=pytest.mark.exhaustive)
+            exhaustive(*case)
             for case in [
                 ("ppo", ["PPO.signals = [@Extrinsic(), @GAIL()]", "PPO.memory = @GRU()"]),
                 ("mappo", ["MAPPO.global_state = True"]),
@@ -165,6 +174,7 @@ def test_a_plugin_that_ignores_the_masks_that_it_claims_fails():
     assert "forbid" in str(report := rlzoo.check_algorithm(Heedless())) and not report.passed
 
 
+@pytest.mark.slow
 def test_td3_passes_it_as_xla_compiles_for_users(spawn, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
     process = spawn("check", "--algorithm", "td3")
@@ -172,10 +182,11 @@ def test_td3_passes_it_as_xla_compiles_for_users(spawn, monkeypatch):
     assert process.returncode == 0 and output.count("ok  ") == 5, output + errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "space", "settings"),
     [
-        ("matd3", Discrete, {}),
+        exhaustive("matd3", Discrete, {}),
         ("mappo", Box, {}),
         (
             "mbpo",
@@ -214,6 +225,7 @@ class Misshapen(Idle):
         return tf.zeros([3, 3]), carry, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "failures"),
     [

@@ -193,6 +193,7 @@ def test_each_optimiser_moves_its_own_variables():
     assert not anew[0]["prior"]["weight_logits"].numpy().any()
 
 
+@pytest.mark.slow
 def test_a_run_too_short_for_a_phase_says_so(caplog):
     short = dataclasses.replace(TINY, encoder_updates=1, refinement_updates=0)
     rlzoo.train(algorithm=short, env=counter(), total_steps=96, eval_every=0, compile=False)
@@ -286,6 +287,7 @@ def test_random_play_on_the_tasks_is_as_defined():
         Pucks(size=2, pucks=3, goal="row")
 
 
+@pytest.mark.slow
 def test_only_real_steps_count_and_resume_is_exact_from_each_phase():
     make, made = watched(counter(length=5))
     options = {"algorithm": TINY, "total_steps": 256, "eval_every": 0}
@@ -304,6 +306,7 @@ def test_only_real_steps_count_and_resume_is_exact_from_each_phase():
     assert not hasattr(rlzoo.evaluate("whole", 1, env=counter(length=5)), "purity")
 
 
+@pytest.mark.slow
 def test_column_world_is_abstracted_drawn_and_planned_in_for_other_goals(command):
     bindings = ["ModelLearning.encoder_updates = 3000", "train.eval_every = 1e9"]
     run = rlzoo.train("model_learning_columns", bindings, total_steps=12_000, seed=100)
@@ -341,6 +344,7 @@ def test_a_picture_of_the_pucks_shows_the_same_heights():
     assert picture.shows_goal(seen)
 
 
+@pytest.mark.slow
 def test_no_locked_door_is_tried_in_any_phase_in_scoring_or_under_a_new_plan():
     short = dataclasses.replace(TINY, encoder_updates=2, refinement_updates=0, updates_per_step=0.1)
     short = dataclasses.replace(short, gamma=0.1, warmup_steps=32)

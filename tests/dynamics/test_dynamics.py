@@ -135,6 +135,7 @@ def test_moments_cover_the_filled_rows_and_spare_a_constant_column():
     assert_allclose(moments["deviation"], [1, np.arange(600).std()], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_gaussian_ensemble_learns_mean_deviation_reward_and_termination_far_from_zero():
     settings = {"network": MLP((32,), "silu", "glorot"), "learning_rate": 3e-3, "patience": 20}
     dynamics = Dynamics(Ensemble(members=3, elites=2, max_epochs=60, **settings), LINE)
@@ -167,6 +168,7 @@ def test_a_gaussian_ensemble_learns_mean_deviation_reward_and_termination_far_fr
     assert_allclose(np.mean(slopes[0]), 0.1, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_rare_termination_is_learnt_from_where_a_step_arrives():
     spaces, actions, before, after, reward, ended = played("InvertedPendulum-v5", 1500, scale=0.05)
     data = {"observation": before, "action": actions, "next_observation": after, "reward": reward}
@@ -195,6 +197,7 @@ def test_recent_rollouts_are_kept_whole_whatever_their_length():
     assert set(drawn.numpy()) == {20, 30, 31}
 
 
+@pytest.mark.slow
 def test_a_fit_stops_at_its_limits_and_keeps_each_members_best():
     dynamics, state = linear([0.0, 0.0, np.nan], elites=2, max_epochs=3, learning_rate=0.02)
     data = noisy_steps(500)

@@ -49,6 +49,7 @@ def test_breakout_goes_on_for_a_policy_that_never_fires(wrappers, lives):
     assert min(env.step(0)[4]["lives"] for _ in range(130)) == lives
 
 
+@pytest.mark.slow
 def test_games_are_stepped_on_threads_with_the_same_result(monkeypatch):
     calls, step, seen = [], Threads.step, []
     monkeypatch.setattr(Threads, "step", lambda *arguments: calls.append(1) or step(*arguments))
@@ -61,6 +62,7 @@ def test_games_are_stepped_on_threads_with_the_same_result(monkeypatch):
     assert len(calls) == 6
 
 
+@pytest.mark.slow
 def test_the_dqn_preset_stores_each_frame_once_and_needs_no_trust():
     small = ["Rollouts.num_envs = 1", "NatureCNN.outputs = 8", "Replay.capacity = 640"]
     small += ["DQN.warmup_steps = 8", "DQN.batch_size = 2", "train.eval_max_steps = 3"]

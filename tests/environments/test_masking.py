@@ -123,6 +123,7 @@ class OneWay(Guess):
         return float(action == {"move": 0, "attack": 2})
 
 
+@pytest.mark.slow
 def test_that_order_holds_in_training_use_datasets_and_exports():
     run, mask = rlzoo.train(algorithm=ppo(), env=OneWay, **BRIEF), OneWay().action_masks()
     assert run.metrics["episode/return"] == 5 and rlzoo.record(run, "shown", 1) == [5]

@@ -89,6 +89,7 @@ def test_ids_work_without_their_package_before_them(name):
     assert steps["reward"].shape == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_mission_reaches_the_policy_as_words_in_training_and_once_it_is_loaded():
     name, ppo = "MiniGrid-Fetch-5x5-N2-v0", PPO(sampler=Rollouts(1, 8), epochs=1)
     run = rlzoo.train(algorithm=ppo, env=name, total_steps=8, eval_every=0, compile=False)
@@ -135,6 +136,7 @@ class LikeRLlib(gymnasium.Env):
 TEAM = {"total_steps": 6, "eval_episodes": 1, "compile": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "agents"), [(Runners, ["agent_0", "agent_1"]), (LikeRLlib, "ab")])
 def test_teams_as_tuples_or_with_rllibs_spaces_train_and_others_are_sent_to_ippo(env, agents):
     run = rlzoo.train(algorithm=IPPO(sampler=Rollouts(1, 6), epochs=1), env=env, **TEAM)
@@ -144,6 +146,7 @@ def test_teams_as_tuples_or_with_rllibs_spaces_train_and_others_are_sent_to_ippo
         rlzoo.train(algorithm="ppo", env=env)
 
 
+@pytest.mark.slow
 def test_lbforaging_is_a_team_in_workers_too_and_ppo_says_so():
     name = "Foraging-5x5-2p-1f-v3"
     runs = [

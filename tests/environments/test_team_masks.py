@@ -164,6 +164,7 @@ def run(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_needs_masks_and_no_state(run):
     policy, game = rlzoo.load_policy(run, stochastic=True), Gates()
     seen, infos = game.reset(seed=5)
@@ -187,6 +188,7 @@ def test_a_policy_is_refused_where_its_team_has_no_masks(run):
         rlzoo.evaluate(run, env=lambda: Gates("nowhere"))
 
 
+@pytest.mark.slow
 def test_maddpg_heeds_masks_in_the_warm_up_and_after():
     networks = {"policy_network": MLP(()), "critic_network": MLP(())}
     sizes = {"warmup_steps": 8, "batch_size": 4, "buffer": Replay(32), "sampler": Rollouts(2, 4)}

@@ -10,6 +10,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
+from marks import exhaustive
 from mpe2 import simple_speaker_listener_v4
 from numpy.testing import assert_allclose, assert_array_equal
 from team_toys import UNIT, AnyTeam, KeyedShifts, Shifts
@@ -47,6 +48,7 @@ def play(env):
     return [np.array(column).astype(int).T.tolist() for column in zip(*steps, strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Shifts, KeyedShifts])
 def test_agents_leave_early_and_join_late(kind):
     make, made = watched(functools.partial(kind, shifts=RELAY))
@@ -132,6 +134,7 @@ def test_returns_by_agent_do_not_depend_on_how_steps_are_divided(data):
     assert found == expected
 
 
+@pytest.mark.slow
 def test_an_n_step_window_stops_where_any_agent_does():
     shifts = {"a": (0, 2, False), "b": (0, 4, True)}
     buffer = Replay(8, n_step=3)
@@ -156,6 +159,7 @@ ODD = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
     [
@@ -175,6 +179,7 @@ def test_agents_with_all_kinds_of_spaces_train_and_load(algorithm):
         observations, *_ = env.step(actions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "env"),
     [
@@ -188,7 +193,9 @@ def test_agents_with_all_kinds_of_spaces_train_and_load(algorithm):
             ),
             "mpe2.simple_speaker_listener_v4:parallel_env",
         ),
-        (IPPO(sampler=Rollouts(2, 7), shared_policy=True, **TINY_PPO), "rlzoo.compiled:Spread"),
+        exhaustive(
+            IPPO(sampler=Rollouts(2, 7), shared_policy=True, **TINY_PPO), "rlzoo.compiled:Spread"
+        ),
     ],
     ids=["matd3", "ippo"],
 )
@@ -201,6 +208,7 @@ def test_resume_is_exact_in_mid_episode(algorithm, env, caplog):
     assert "not exact" not in caplog.text
 
 
+@pytest.mark.slow
 def test_evaluation_and_the_loaded_policy_agree_on_real_mpe2(command):
     env = "mpe2.simple_speaker_listener_v4:parallel_env"
     bindings = ["--gin_param", "Rollouts.steps = 5", "--gin_param", "train.eval_episodes = 1"]
@@ -336,6 +344,7 @@ def test_an_action_space_that_an_algorithm_lacks_is_named_by_agent():
         started(choosing(), lambda: Shifts(actions={"b": UNIT}))
 
 
+@pytest.mark.slow
 def test_the_kit_checks_environments_of_several_agents():
     for env in ("mpe2.simple_tag_v4:parallel_env", Spread, lambda: KeyedShifts(shifts=RELAY)):
         assert rlzoo.check_env(env).passed

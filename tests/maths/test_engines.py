@@ -110,6 +110,7 @@ def swept(kind, x):
     return DQN(**rates, epsilon=x, max_gradient_norm=x, warmup_steps=8, network=network)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [PPO, DQN])
 def test_a_sweep_compiles_once(kind):
     compiled, rates = [], []
@@ -139,6 +140,7 @@ ALIKE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALIKE)
 def test_both_engines_learn_the_same(name, monkeypatch):
     states = []
@@ -152,6 +154,7 @@ def test_both_engines_learn_the_same(name, monkeypatch):
         assert_allclose(states[1][path], leaf, atol=2e-4, err_msg=path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("side", "engine"), [(4, engines.XLA), (256, engines.PLAIN)])
 def test_an_update_is_traced_once_whichever_engine_it_gets(side, engine, monkeypatch):
     traces, learn = [], SAC.learn

@@ -159,6 +159,7 @@ def test_a_keras_models_first_weights_follow_from_the_key_alone():
             KerasEncoder(model).width((6, 6, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [PPO, SAC, DQN])
 def test_every_weight_of_a_keras_encoder_moves_but_the_frozen_ones(kind):
     settings = {"sampler": Rollouts(2, 4), "batch_size": 8, "image_encoder": KerasEncoder(Listed)}
@@ -181,6 +182,7 @@ def test_every_weight_of_a_keras_encoder_moves_but_the_frozen_ones(kind):
         assert "encoders/1/trainable/0" in moved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["ppo", "sac", "dqn"])
 def test_it_learns_from_an_image_and_a_vector_together(algorithm):
     settings = {
@@ -228,6 +230,7 @@ def test_a_next_observation_has_its_own_value_wherever_it_is_not_the_next_steps(
     assert len(np.unique(expected)) == 10
 
 
+@pytest.mark.slow
 def test_the_atari_preset_runs():
     small = [
         "Rollouts.num_envs = 1",
@@ -279,6 +282,7 @@ def padded_model():
     return keras.Sequential([keras.layers.Conv2D(1, 3), *parts, keras.layers.Conv2D(1, 21, 9)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", [SmallCNN(2), KerasEncoder(padded_model)], ids=["own", "keras"])
 def test_a_gradient_is_compiled_once_for_all_weights_and_repeats_no_convolution(encoder):
     flat, unravel = trees.ravel(encoder.init(tf.constant(KEY), (21, 22, 1)))

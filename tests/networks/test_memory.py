@@ -59,6 +59,7 @@ def test_the_cells_on_worked_numbers():
     assert_allclose(state, [[sigmoid(2) * 3 + (1 - sigmoid(2)) * candidate]], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cell", [LSTM(3), GRU(3)])
 def test_unrolling_is_stepping_and_its_gradient_matches_finite_differences(cell):
     first = tf.constant([[False, True], [False, False], [True, False], [False, False]])
@@ -95,6 +96,7 @@ def test_windows_are_consecutive_and_train_on_each_step_once(steps, envs, size, 
     assert_array_equal(counts, 1)
 
 
+@pytest.mark.slow
 def test_memory_ends_with_each_episode_in_acting_training_and_use():
     lengths = iter([9, 2, 4])
     make, _ = watched(lambda: Ones(next(lengths), False, action_space=Box(-np.inf, np.inf)))
@@ -124,6 +126,7 @@ def test_memory_ends_with_each_episode_in_acting_training_and_use():
     assert actions == [1, 2, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_values_do_not_depend_on_where_rollouts_are_cut_and_ratios_start_at_one():
     memory = LSTM(3, sequence_length=3, burn_in=1)
     settings = {"memory": memory, "previous_action": True, "normalize_observations": False}
@@ -188,6 +191,7 @@ def test_the_previous_action_is_all_zeros_at_an_episodes_start():
     assert_array_equal(previous[[1, 2, 4, 5]], taken[[0, 1, 3, 4]])
 
 
+@pytest.mark.exhaustive
 def test_the_preset_remembers_the_cue():
     run = rlzoo.train("ppo_memory", total_steps=25_000, eval_every=25_000, eval_episodes=50)
     assert run.metrics["eval/return"] == 1

@@ -16,6 +16,7 @@ from rlzoo.algorithms.sac import SAC
 from rlzoo.networks import MLP, Features, NatureCNN, ResNet, SmallCNN
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", [SmallCNN(4), NatureCNN(4), ResNet(4, (2, 2))], ids=repr)
 @given(more=st.tuples(st.integers(0, 17), st.integers(0, 17)))
 def test_every_pixel_reaches_the_encoding(encoder, more):
@@ -101,6 +102,7 @@ class Huge(gymnasium.Env):
 SMALL = {"batch_size": 32, "warmup_steps": 100}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
     [

@@ -166,6 +166,7 @@ def test_each_algorithm_tells_what_it_has_and_refuses_the_rest():
             getattr(loaded(algorithm, discrete), call)([0])
 
 
+@pytest.mark.slow
 def test_a_loaded_recurrent_policys_values_are_the_critics_and_of_its_own_checkpoint():
     ppo = PPO(
         sampler=Rollouts(2, 8), memory=dataclasses.replace(GRU(4), sequence_length=4), epochs=1

@@ -59,6 +59,7 @@ def test_what_a_folder_holds():
     assert rlzoo.train(**PROBE).run_dir != run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["LunarLander-v3", "Blackjack-v1", "rlzoo.compiled:Pendulum"])
 def test_resuming_in_mid_episode_is_exact(env, caplog):
     settings = {"algorithm": PPO(sampler=Rollouts(2, 25), epochs=2), "env": env, "total_steps": 600}
@@ -171,6 +172,7 @@ def test_a_signal_cuts_an_evaluation_short_and_resuming_makes_up_for_it(total_st
     assert_same_run(rlzoo.train(**settings, env=Counter), rlzoo.resume("cut", env=Counter))
 
 
+@pytest.mark.slow
 def test_a_buffer_of_many_blocks_resumes_exactly(monkeypatch):
     monkeypatch.setattr(archives, "BLOCK_BYTES", 10_001)
     monkeypatch.setattr(slots, "_RESTORED_AT_ONCE", 700)
@@ -208,6 +210,7 @@ def test_an_environment_that_cannot_be_restored_is_reported(env, longest, caplog
     assert saved_tensors(run)["buffer0/memory"].ravel().tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_lambda_is_not_pickled_and_not_needed_for_acting():
     ppo = PPO(
         sampler=Rollouts(1, 8), epochs=1, learning_rate=lambda progress: 1e-3 * (1 - progress)
@@ -261,6 +264,7 @@ any_trees = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(any_trees)
 def test_any_tree_survives_an_archive(tmp_path_factory, tree):
     path = tmp_path_factory.mktemp("archive") / "a.npz"

@@ -39,6 +39,7 @@ def answer(script):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+@pytest.mark.slow
 def test_mlflow_gets_settings_rows_and_the_score_in_one_run_over_a_resume(caplog):
     run = rlzoo.train(**RUN, track="mlflow", callbacks=[stop_at(8)], run_dir="my run é")
     rlzoo.resume(run, 20)
@@ -58,6 +59,7 @@ print(json.dumps([told, sorted([m.step, m.value] for m in history)]))
     assert (data["metrics"]["final/return"], data["metrics"]["final/info/is_success"]) == (2, 0.5)
 
 
+@pytest.mark.slow
 def test_wandb_gets_them_under_one_id(command):
     run = rlzoo.train(**RUN, track="wandb", callbacks=[stop_at(8)], run_dir="run")
     assert command("resume", "run")[0] == 0
@@ -70,6 +72,7 @@ def test_wandb_gets_them_under_one_id(command):
     assert sorted(os.listdir()) == sorted({"run", "CONFIG", "CACHE", "DATA"} & {*os.listdir()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["raise OSError('no server')", "import time; time.sleep(600)"])
 def test_a_tracker_that_fails_or_hangs_costs_nothing(fault, monkeypatch, caplog, tmp_path):
     Path("mock").mkdir()

@@ -52,6 +52,7 @@ def test_short_episodes_are_not_favoured():
     assert rlzoo.evaluate(run, 3).returns == [1, 10, 1]
 
 
+@pytest.mark.slow
 def test_scores_repeat_for_a_seed_and_greedy_differs_from_stochastic():
     run = rlzoo.train(
         algorithm=PPO(sampler=Rollouts(1, 8)), env="Pendulum-v1", total_steps=8, eval_every=0

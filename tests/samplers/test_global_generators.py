@@ -42,6 +42,7 @@ def test_a_seed_fixes_what_is_drawn_and_the_callers_states_stay(when):
     assert all(len(np.unique(column)) == column.size for column in rows.T)
 
 
+@pytest.mark.slow
 def test_resumes_and_workers_draw_the_same(caplog):
     Path("seeds_itself.py").write_text(
         "import numpy\nfrom worker_toys import Drawing\nnumpy.random.seed(5)\n"
@@ -83,6 +84,7 @@ def test_only_copies_that_draw_go_on_paying_for_generators(monkeypatch):
         assert len(calls) == expected
 
 
+@pytest.mark.slow
 def test_scores_and_recordings_repeat_and_evaluation_does_not_disturb_training():
     def train(workers=0, **settings):
         probe, quick = Probe(sampler=Rollouts(2, 4, workers)), {"compile": False, "log_every": 8}

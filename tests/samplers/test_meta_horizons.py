@@ -103,6 +103,7 @@ def test_a_family_without_an_end_is_refused():
         trainer_of(functools.partial(Timed, 3, -1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "horizon", "returns", "cut_off"),
     [
@@ -139,6 +140,7 @@ def test_evaluation_follows_its_own_environment(env, horizon, max_steps, returns
     assert any(practice.cut_off for practice in practices) == bool(cut_off)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("horizon", "max_steps", "length", "cut_off"), [(None, 9, 4, 0), (None, 3, 3, 2), (2, 9, 2, 2)]
 )
@@ -150,6 +152,7 @@ def test_a_compiled_family_counts_what_is_cut_off(horizon, max_steps, length, cu
     assert (result.lengths, result.cut_off) == ([length] * 2, cut_off)
 
 
+@pytest.mark.slow
 def test_a_run_whose_episodes_outgrow_random_play_stops_and_goes_on_with_a_horizon(caplog):
     lengths = [3]
 

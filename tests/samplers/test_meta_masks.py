@@ -55,6 +55,7 @@ class Gates(CompiledTasks):
         return {**state, "time": state["time"] + 1}, reward, action == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "env"),
     [
@@ -105,6 +106,7 @@ def test_a_family_with_masks_in_some_tasks_is_refused_before_it_gets_an_action(h
         started(learner, Mixed, compile=False).iterate()
 
 
+@pytest.mark.slow
 def test_videos_adapted_and_loaded_policies_and_exports_heed_masks():
     settings = {"total_steps": 1, "eval_every": 0, "compile": False}
     run = rlzoo.train(algorithm=PLAIN, env="meta_toys:Doors", **settings)

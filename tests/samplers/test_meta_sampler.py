@@ -129,6 +129,7 @@ def test_a_task_whose_episodes_all_earned_the_same_gives_no_credit(processor):
     assert np.any(processor.process(paths_of([[np.arange(30) % 2]]), 0.9)["advantage"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["rlzoo.tasks:Navigation", "rlzoo.compiled:Navigation"])
 def test_policy_outputs_are_scaled_then_clipped_and_stored_unclipped(env):
     class Biased(MLP):
@@ -151,6 +152,7 @@ class Lengths(Counter):
         self.length = task
 
 
+@pytest.mark.slow
 def test_every_task_plays_whole_episodes_and_only_their_steps_count():
     trainer = started(learner(tasks=4, horizon=3), Lengths, compile=False)
     trainer.iterate()
@@ -162,6 +164,7 @@ def test_every_task_plays_whole_episodes_and_only_their_steps_count():
     assert trainer.position.step == lengths.sum()
 
 
+@pytest.mark.slow
 def test_a_final_observation_that_is_not_finite_harms_no_episode_that_goes_on():
     class Crashing(Lengths):
         def step(self, action):
@@ -174,6 +177,7 @@ def test_a_final_observation_that_is_not_finite_harms_no_episode_that_goes_on():
     assert np.isfinite(batch["observation"]).all()
 
 
+@pytest.mark.slow
 def test_an_action_that_is_not_finite_is_blamed_on_the_policy_and_never_sent():
     make, made = watched(functools.partial(Lengths, action_space=Box(-1, 1, (1,))))
     trainer = started(learner(horizon=3), make, compile=False)
@@ -202,6 +206,7 @@ class Far(Lever):
         return [1e9 + 1e7 * self.flip]
 
 
+@pytest.mark.slow
 def test_observations_of_any_scale_are_learnt_from():
     sampler = MetaSampler(tasks=4, episodes=10)
     network = MLP((8,), "relu")
@@ -213,6 +218,7 @@ def test_observations_of_any_scale_are_learnt_from():
     assert moments["count"] == trainer.position.step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Lever, Far, functools.partial(compiled.Navigation, 4)])
 def test_each_round_is_played_by_the_parameters_that_the_update_rebuilds(env):
     trainer = started(learner(), env)
@@ -239,6 +245,7 @@ class Consuming(Lengths):
         self.reward = self.np_random.random() + np.random.random()
 
 
+@pytest.mark.slow
 def test_the_copies_of_a_task_are_alike_and_apart_in_all_rounds_and_runs():
     first, second = (rollout(learner(), Consuming, compile=False)["reward"] for _ in range(2))
     assert_array_equal(first, second)
@@ -253,6 +260,7 @@ class AnyFamily(AnySpaces):
         pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observation", "action"),
     [
@@ -303,6 +311,7 @@ def test_worked_rewards_of_the_point_tasks():
     assert_allclose(rewards(tasks.Corners(), (2, 2), (2, 1), (0, 1), (0, -0.1)), [0.2, -0.1], 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "task", "pay"),
     [
@@ -338,6 +347,7 @@ def test_a_seed_fixes_tasks_from_a_familys_own_generator_and_leaves_that_alone(m
     assert first == again != other and env.generator.random() == make(7).random()
 
 
+@pytest.mark.slow
 def test_scores_are_raw_while_learning_sees_a_wrappers_rewards():
     make = functools.partial(Lengths, reward=5.0)
     clip = functools.partial(gymnasium.wrappers.ClipReward, min_reward=-1, max_reward=1)

@@ -35,6 +35,7 @@ def evaluated(trainer, tasks):
         return evaluator.run(params)
 
 
+@pytest.mark.slow
 def test_training_and_evaluation_are_those_of_one_process():
     @dataclasses.dataclass
     class Task:
@@ -64,6 +65,7 @@ def test_training_and_evaluation_are_those_of_one_process():
     assert alone[-1]["cut_off"] and not alone[2]["valid"].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -84,6 +86,7 @@ def test_evaluation_is_guarded(fault, message):
         evaluated(trainer, 2)
 
 
+@pytest.mark.slow
 def test_what_workers_cannot_do_is_refused():
     class Locked(Doors):
         def sample_tasks(self, count):

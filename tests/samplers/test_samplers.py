@@ -268,6 +268,7 @@ def test_gyms_own_environments_match_gymnasiums():
     assert old["terminated"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("twin", [CartPole(), Pendulum(), Pendulum(g=3.0)])
 def test_a_twin_steps_like_its_original(twin):
     original, step = twin.as_gymnasium(), tf.function(twin.step, jit_compile=True, autograph=False)

@@ -172,6 +172,7 @@ def test_a_learners_batch_credits_the_rows_that_an_agent_waits_in():
     assert_allclose(returns, [0.81, 0.9, 1, -0.9, -1], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [IPPO, MAPPO])
 def test_a_game_is_learnt_when_every_paid_move_is_carried_and_resumes_exactly(kind):
     networks = dict.fromkeys(["policy_network", "value_network"], MLP(()))
@@ -191,6 +192,7 @@ def test_a_game_is_learnt_when_every_paid_move_is_carried_and_resumes_exactly(ki
     assert finish() == (metrics, state)
 
 
+@pytest.mark.slow
 def test_scores_hold_every_reward_even_of_one_that_never_moves():
     steps = ("b", {"b": 2}), ("a", {"a": 1}), ("", {"a": -1, "b": 1, "c": 6, "d": 0}, ALL)
     env = functools.partial(Script, "a", *steps, agents="abcd")

@@ -95,6 +95,7 @@ def cart_poles():
     return gymnasium.make_vec("CartPole-v1", 8)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
 @pytest.mark.parametrize("env", [cart_poles, "envpool:CartPole-v1"])
 def test_ppo_learns_repeats_itself_and_says_that_a_resume_is_not_exact(env, caplog):

@@ -157,12 +157,14 @@ def test_a_worker_that_fails_is_named(fault, message):
     assert "is intact" in str(error) and not living()
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_stuck_is_ended_with_what_it_started():
     assert "Worker 0 of 1 gave no answer in 2 seconds" in str(fail(hang, 1, worker_timeout=2))
     assert len(list(Path().glob("*.pid"))) == 2
     wait_until(lambda: not living())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"), [(lambda: os._exit(3), "exited with status 3"), (hang, "gave no answer")]
 )
@@ -220,6 +222,7 @@ rlzoo.train(
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_guard_and_a_signal_to_every_process_writes_a_checkpoint():
     Path("script.py").write_text(SCRIPT)
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}

@@ -10,6 +10,7 @@ from gin_toys import build
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from hypothesis import given
 from hypothesis import strategies as st
+from marks import exhaustive
 from numpy.testing import assert_allclose, assert_array_equal
 from toys import KEY, assert_gradient, counter, fitted, started, tensors
 
@@ -125,6 +126,7 @@ def test_a_signal_sees_no_mask_and_hides_no_metric():
     assert run.metrics["train/entropy"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("use_terminal_states", "score"), [(True, 0), (False, 1)])
 def test_a_reward_that_ends_with_the_episode_teaches_to_avoid_the_goal(use_terminal_states, score):
     signals = [Extrinsic(), Allowance(use_terminal_states=use_terminal_states, amount=0.5)]
@@ -267,13 +269,15 @@ def test_gail_pays_more_for_what_was_demonstrated():
     assert outputs["expert_belief"] > 0.5 > outputs["policy_belief"]
 
 
-@pytest.mark.parametrize("preset", ["ppo_lock_rnd", "ppo_lock_curiosity"])
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["ppo_lock_rnd", exhaustive("ppo_lock_curiosity")])
 def test_an_intrinsic_reward_opens_a_lock_that_chance_does_not(preset):
     # By chance, one episode in 2,500 opens this one.
     run = rlzoo.train(preset, env_kwargs={"cells": 15}, total_steps=60_000, eval_every=60_000)
     assert run.metrics["eval/return"] == 1
 
 
+@pytest.mark.slow
 def test_value_estimates_by_signal_are_in_the_rewards_units():
     signals = [Extrinsic(), Allowance(strength=2, gamma=0.5)]
     vpg = VPG(signals=signals, gamma=0.9, value_learning_rate={0: 0.01, 1: 0}, gae_lambda=1)

@@ -144,6 +144,7 @@ def test_a_hybrid_policys_gradient_matches_finite_differences():
     assert_gradient(lambda w: loss(w)[0], weights, gradients.gradient(loss, weights)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [PPO(sampler=Rollouts(8, 64)), TRPO()])
 def test_the_hybrid_task_is_learnt(algorithm):
     steps = 12_000 if isinstance(algorithm, PPO) else 40_000
@@ -156,6 +157,7 @@ def test_the_hybrid_task_is_learnt(algorithm):
 OFF_POLICY = {"warmup_steps": 200, "batch_size": 32, "learning_rate": 0.01, "gamma": 0}
 
 
+@pytest.mark.slow
 def test_sac_learns_the_hybrid_task():
     """Without the choice the most is 0.33, and without the position 0.75."""
     sac = SAC(policy_network=SMALL, critic_network=MLP((32, 32), "relu"), **OFF_POLICY)
@@ -163,6 +165,7 @@ def test_sac_learns_the_hybrid_task():
     assert rlzoo.evaluate(run, 50).mean_return > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
     [

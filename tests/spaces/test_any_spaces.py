@@ -5,6 +5,7 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from export_toys import FORMATS, play, prepare, random_run
 from hypothesis import given, settings
@@ -43,6 +44,7 @@ class Diarist(AnySpaces):
         return after, *rest
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(nested_spaces, nested_spaces, st.sampled_from([Replay, PrioritizedReplay]))
 def test_buffers_give_back_what_the_environment_showed_and_got(observed, acted, kind):
@@ -61,6 +63,7 @@ def test_buffers_give_back_what_the_environment_showed_and_got(observed, acted, 
         assert_array_equal(drawn["truncated"][row], time % 3 == 2)
 
 
+@pytest.mark.slow
 def test_exports_act_as_load_policy_does_in_any_spaces(subtests):
     trials, names = [], map(str, itertools.count())
 

@@ -6,6 +6,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
+from marks import exhaustive
 from numpy.testing import assert_allclose, assert_array_equal
 from team_toys import AnyTeam, Gates
 from toys import rows
@@ -66,6 +67,7 @@ def test_a_vector_of_another_agents_length_is_refused():
     assert not team.accepts(Team.of(agents([2, 1]), pad=True))
 
 
+@pytest.mark.slow
 def test_a_padded_team_trains_resumes_acts_exports_and_learns_by_hand():
     own = agents(range(1, 10))
     env = functools.partial(AnyTeam, {a: (x.observation, x.action) for a, x in own.items()})
@@ -88,7 +90,8 @@ def test_a_padded_team_trains_resumes_acts_exports_and_learns_by_hand():
     assert exported(observation=tf.constant(batch["a2"]))["action"][0] == actions["a2"]
 
 
-@pytest.mark.parametrize("place", ["info", "observation"])
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["info", exhaustive("observation")])
 def test_masks_and_workers_see_each_agents_own_spaces(place):
     for workers in 0, 1:
         bindings = [*QUICK, f"Rollouts.workers = {workers}", "train.pad_observations = True"]
@@ -102,6 +105,7 @@ def test_masks_and_workers_see_each_agents_own_spaces(place):
     assert rows("0") == rows("1") and float(rows("0")[-1]["eval/return"]) == 3.5
 
 
+@pytest.mark.slow
 def test_initial_weights_bring_their_own_groups():
     own = {agent: (x.observation, x.action) for agent, x in agents([1, 2]).items()}
     settings = {"algorithm": "ippo", "env": functools.partial(AnyTeam, own), "gin_param": QUICK}

@@ -109,6 +109,7 @@ def test_normalizing_leaves_choices_alone_and_zeroes_a_constant():
     assert_allclose(vector, [[2, 0, 0, 1]], atol=1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(nested_spaces, simple_spaces)
 def test_litert_acts_as_tensorflow_does_and_within_the_space(observation_space, action_space):

@@ -38,6 +38,7 @@ def played(name, most):
     return trainer, [len(call) for call in calls], [x for call in calls for x in call]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "lengths"), [("ppo", [5, 5, 3]), ("dqn", [3, 5, 5])])
 def test_a_burst_ends_with_its_phase_and_its_length_changes_no_bit(name, lengths):
     (one, _, singly), (many, found, together) = played(name, 1), played(name, 5)
@@ -45,6 +46,7 @@ def test_a_burst_ends_with_its_phase_and_its_length_changes_no_bit(name, lengths
     assert trees.digest(one.snapshot()["tensors"]) == trees.digest(many.snapshot()["tensors"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_it_does_what_the_stages_do_one_by_one(name, monkeypatch):
     joined, _, together = played(name, 5)
@@ -60,6 +62,7 @@ def test_it_does_what_the_stages_do_one_by_one(name, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_rows_evaluations_and_pauses_come_at_their_own_steps():
     settings = {"algorithm": CASES["ppo"], "env": ENV, "total_steps": 400, "eval_episodes": 1}
     settings |= {"log_every": 100, "eval_every": 150}

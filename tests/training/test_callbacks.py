@@ -217,6 +217,7 @@ def vector():
     return gymnasium.vector.SyncVectorEnv([Ladder] * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -50,6 +50,7 @@ def old(tmp_path_factory):
     return rlzoo.train(algorithm=SMALL_PPO, env=ENV, total_steps=8, run_dir=folder, **QUICK)
 
 
+@pytest.mark.slow
 def test_networks_and_normalisers_carry_over_and_nothing_else(old, caplog):
     caplog.set_level(logging.INFO, "rlzoo")
     before, ppo = contents(old), PPO(sampler=Rollouts(3, 2), clip_rewards=9, **SMALL)
@@ -89,6 +90,7 @@ def test_ppo_starts_from_a_cloned_policy(old, caplog):
     assert "New in this run: params/value, params/policy/log_std, ScaleRewards." in caplog.text
 
 
+@pytest.mark.slow
 def test_targets_carry_over_and_the_warm_up_acts_with_the_policy():
     td3 = TD3(
         sampler=Rollouts(1, 4),
@@ -127,6 +129,7 @@ def test_batch_statistics_carry_over_and_another_optimiser_starts_afresh(caplog)
     assert "Left behind: ScaleRewards." in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("archive", "name", "settled"),
     [
@@ -159,6 +162,7 @@ def test_one_that_left_its_masks_unused_names_the_setting_that_does_so(monkeypat
         rlzoo.train(gin_param=[*make.SMALL, *bindings], initial_weights="n-step", **settings)
 
 
+@pytest.mark.slow
 def test_auto_takes_the_run_s_value_in_an_algorithm_that_is_handed_back():
     small = {"policy_network": MLP((4,)), "critic_network": MLP((4,))}
     sac = SAC(sampler=Rollouts(1, 4), buffer=Replay(16), **small)

@@ -65,6 +65,7 @@ class TellingLever(Lever):
         return *result, {"time": self.time, "is_success": self.time == 2}
 
 
+@pytest.mark.slow
 def test_a_meta_learner_tells_of_its_last_round_and_of_success_at_its_horizon():
     sampler = MetaSampler(tasks=2, episodes=3, horizon=2, envs_per_task=2)
     settings = {"total_steps": 1, "log_info": ["time"], "eval_episodes": 3, "compile": False}

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from marks import exhaustive
 from toys import assert_same_run, rows
 
 import rlzoo
@@ -29,14 +30,15 @@ REPLAY = ["Replay.capacity = 500", "OffPolicy.buffer = @PrioritizedReplay()", "R
 REPLAY += ["OffPolicy.warmup_steps = 96", "OffPolicy.batch_size = 16"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "env", "bindings"),
     [
         ("ppo", "Hopper-v5", SMALL),
         ("sac", "HalfCheetah-v5", [*SMALL, *REPLAY, "SAC.normalize_observations = True"]),
-        ("td3", "Pendulum-v1", [*SMALL, *REPLAY]),
+        exhaustive("td3", "Pendulum-v1", [*SMALL, *REPLAY]),
         ("maml", "toys:Lever", ["MetaSampler.tasks = 2", "MetaSampler.episodes = 2"]),
-        ("dqn", "CartPole-v1", [*SMALL, *REPLAY, "DQN.target_period = 100"]),
+        exhaustive("dqn", "CartPole-v1", [*SMALL, *REPLAY, "DQN.target_period = 100"]),
     ],
 )
 def test_a_killed_and_moved_run_ends_bit_for_bit_the_same(spawn, algorithm, env, bindings):
@@ -61,6 +63,7 @@ def test_a_killed_and_moved_run_ends_bit_for_bit_the_same(spawn, algorithm, env,
     assert_same_run(whole, rlzoo.resume("moved", checkpoint_seconds=999))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_writes_a_checkpoint_and_a_second_process_is_refused(spawn, command, number):
     process = spawn(*ENDLESS)
@@ -81,6 +84,7 @@ def test_a_signal_writes_a_checkpoint_and_a_second_process_is_refused(spawn, com
     assert all(word in progress for word in ("return", "steps/s", "left"))
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(spawn):
     import pty
     import termios

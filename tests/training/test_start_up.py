@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from toys import assert_same_run
 
 import rlzoo
@@ -15,6 +16,7 @@ HEAVY = [
 ]
 
 
+@pytest.mark.slow
 def test_a_run_is_the_same_fresh_on_all_cores_and_from_the_cache_on_one(spawn, monkeypatch, caplog):
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
     entries = []

@@ -180,6 +180,7 @@ def test_a_state_that_changes_its_form_is_refused():
         started(Growing(), Counter)
 
 
+@pytest.mark.slow
 def test_interleaved_runs_match_a_solo_run_and_leave_global_generators_alone():
     def make():
         return started(
@@ -204,6 +205,7 @@ def test_interleaved_runs_match_a_solo_run_and_leave_global_generators_alone():
             )
 
 
+@pytest.mark.slow
 def test_evaluating_does_not_disturb_training():
     ppo = PPO(sampler=Rollouts(2, 25), epochs=2)
     often, never = (
@@ -215,6 +217,7 @@ def test_evaluating_does_not_disturb_training():
     tf.nest.map_structure(np.testing.assert_array_equal, often, never)
 
 
+@pytest.mark.slow
 def test_schedules_take_effect_with_no_retracing_and_flat_memory():
     traces = []
 
@@ -242,6 +245,7 @@ def test_schedules_take_effect_with_no_retracing_and_flat_memory():
     assert psutil.Process().memory_info().rss - early < 10e6
 
 
+@pytest.mark.slow
 def test_memory_is_flat_from_run_to_run():
     sizes = []
     for seed in range(8):

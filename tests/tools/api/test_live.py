@@ -24,6 +24,7 @@ SMALL = PPO(sampler=Rollouts(num_envs=2, steps=16), epochs=1)
 CARTPOLE = {"algorithm": SMALL, "env": "CartPole-v1", "total_steps": 320, "eval_episodes": 2}
 
 
+@pytest.mark.slow
 def test_pauses_looks_and_other_runs_between_change_no_bit():
     whole, seen = rlzoo.train(**CARTPOLE), np.full(4, 0.1)
     run = rlzoo.start(**CARTPOLE)
@@ -194,6 +195,7 @@ def run_script(text):
     return done.stderr
 
 
+@pytest.mark.slow
 def test_loading_a_policy_first_changes_nothing_of_a_later_run():
     run = rlzoo.train(**CARTPOLE, run_dir="run")
     errors = run_script(
@@ -207,6 +209,7 @@ def test_loading_a_policy_first_changes_nothing_of_a_later_run():
     assert_same_run(run, "again")
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs_cell_by_cell():
     cells = json.loads((ROOT / "examples/notebook.ipynb").read_text("utf-8"))["cells"]
     code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]

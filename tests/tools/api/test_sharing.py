@@ -227,6 +227,7 @@ class Level(MLP):
         return 0 * super().apply(weights, x) + gain() / 8
 
 
+@pytest.mark.slow
 def test_a_users_own_network_keeps_its_bindings_and_can_be_handed_on(become):
     settings = {"env": "Pendulum-v1", **TINY, "total_steps": 4}
     own = {"algorithm": tiny(policy_network=Level(), value_network=Level()), **settings}

@@ -131,6 +131,7 @@ def test_adapted_environments_draw_too(source, fps):
     assert camera.fps == fps and camera.frame().tolist() == [[[255] * 3] * 4] * 4
 
 
+@pytest.mark.slow
 def test_a_meta_learner_is_shown_before_and_after_adapting_to_each_task():
     bindings = ["MetaSampler.tasks = 2", "MetaSampler.episodes = 2", "MLP.hidden = ()"]
     run = rlzoo.train(None, bindings, algorithm="promp", env="test_video:DrawnLever", **QUICK)

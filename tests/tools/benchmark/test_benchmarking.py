@@ -43,6 +43,7 @@ def cases_of(text):
     return read_suite("mine").cases
 
 
+@pytest.mark.slow
 def test_the_bundled_suites_are_sound_and_cover_every_algorithm_and_preset():
     named = ["classic", "context", "features", "games", "long", "meta", "minatar", "model_based"]
     named += ["modern", "mujoco", "multi_agent", "offline", "offline_hopper", "sample_efficiency"]
@@ -292,6 +293,7 @@ def test_scoring_again_loses_no_file_and_needs_no_timing(done):
     assert again(2).passed and set(run.iterdir()) == held
 
 
+@pytest.mark.slow
 def test_a_report_reads_what_a_suite_writes(done):
     write_suite(
         """[cases.a]
@@ -442,6 +444,7 @@ def test_a_pupil_waits_for_its_teacher_and_attempts_are_limited():
     assert answers == {Job(a, 0): Failure("Gone.", may_pass=True)} and len(started) == 3
 
 
+@pytest.mark.slow
 def test_killed_interrupted_and_crashing_it_ends_the_same_with_no_orphans(spawn, command, done):
     control = write_suite("[cases.a]", top="seeds = 2\ntotal_steps = 96")
     assert rlzoo.benchmark("mine", "whole").passed

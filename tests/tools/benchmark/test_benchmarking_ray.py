@@ -66,6 +66,7 @@ def address(loopback):
         yield address
 
 
+@pytest.mark.slow
 def test_a_lost_worker_s_run_goes_on_and_scores_as_it_does_locally(address, spawn, monkeypatch):
     control = write_suite(
         """[cases.teacher]
@@ -99,6 +100,7 @@ def test_a_lost_worker_s_run_goes_on_and_scores_as_it_does_locally(address, spaw
     assert list(Path("scratch").glob("rlzoo-*")) == [lost]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listens", [False, True])
 def test_an_unreachable_address_is_refused(listens, loopback, spawn):
     with socket.socket() as reserved:

@@ -81,6 +81,7 @@ def run():
     return random_run(Path("run"), Applying(operation="sin"), Spaces(UNIT, UNIT))
 
 
+@pytest.mark.slow
 def test_exports_act_as_load_policy_does_in_a_process_without_rlzoo(capfd, subtests):
     cases = features() | {
         "meta": plain("maml", PUSH),

@@ -26,6 +26,7 @@ def runs():
             write_run(f"runs/{name}_seed{seed}", seed, rows, columns=COLUMNS, algorithm=name)
 
 
+@pytest.mark.slow
 def test_a_paper_chooses_its_metric_labels_titles_and_smoothing(runs, command):
     labels = (
         "--label",
@@ -63,6 +64,7 @@ def test_a_paper_chooses_its_metric_labels_titles_and_smoothing(runs, command):
     assert 'width="540pt"' in main and ">dqn<" in main and not any(">dqn<" in x for x in small)
 
 
+@pytest.mark.slow
 def test_any_column_can_be_drawn_and_the_runs_own_metric_is_the_default():
     write_run("runs/a", rows="100,1,9,2,3\n200,2,5,8,2", columns=COLUMNS, metric="cost")
     for metric, mean in [(None, 5), ("train/entropy", 2)]:

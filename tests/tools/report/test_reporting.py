@@ -95,6 +95,7 @@ def suite(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_scores_stand_beside_published_ones(suite):
     ours, theirs = read_csv(suite / "report_files/scores.csv")
     names = "Mean", "Spread", "Seeds", "Seed 0", "Seed 2", "Least", "Published", "Steps", "Seconds"
@@ -141,6 +142,7 @@ def test_figures_are_files_with_plain_names_and_literal_labels(suite):
     assert {"../$Toy", f"{SCRIPT}, n=3", f"{LABEL}, n=2"} <= texts
 
 
+@pytest.mark.slow
 def test_another_process_writes_the_same_bytes_without_tensorflow(suite):
     def contents(root):
         return {
@@ -177,6 +179,7 @@ onload = () => document.body.textContent = JSON.stringify([frames[0], frames[1]]
 </script>"""
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_the_page_works_alone_and_offline_in_a_browser(suite, tmp_path):
     shutil.copy(suite / "report.html", tmp_path)
@@ -200,6 +203,7 @@ def test_the_page_works_alone_and_offline_in_a_browser(suite, tmp_path):
         assert set(seen["files"]) == written
 
 
+@pytest.mark.slow
 def test_a_real_run_is_reported(command):
     small = ["Rollouts.num_envs = 1", "Rollouts.steps = 50", "train.eval_episodes = 1"]
     settings = {"algorithm": "vpg", "env": "CartPole-v1", "total_steps": 100, "compile": False}

@@ -48,6 +48,7 @@ def write(text, path="study.toml"):
     return path
 
 
+@pytest.mark.slow
 def test_a_study_prunes_scores_its_best_afresh_and_writes_a_gin_file_and_a_report(done, command):
     write(f"{CASE}finalists = 2\nfinal_seeds = 2\nbaseline = true\nmost = 0.2\n{SEARCH}")
     status, output, _ = command("tune", "study.toml", "--output_dir", "out é", "--trials", 9)
@@ -84,6 +85,7 @@ def test_a_study_prunes_scores_its_best_afresh_and_writes_a_gin_file_and_a_repor
         rlzoo.tune("study", "out é")
 
 
+@pytest.mark.slow
 def test_a_killed_study_goes_on_to_the_trials_of_an_unbroken_one(done, spawn):
     write(f"{CASE}trials = 4\nfinalists = 1\nfinal_seeds = 1\n{SEARCH}")
     process = spawn("tune", "study.toml", "--output_dir", "killed")
@@ -98,6 +100,7 @@ def test_a_killed_study_goes_on_to_the_trials_of_an_unbroken_one(done, spawn):
     )
 
 
+@pytest.mark.slow
 def test_trials_that_diverge_are_recorded_and_the_study_goes_on(done, command, monkeypatch):
     case = CASE.replace("Gauge", "Brittle") + "prune = false\ntrials = 5\nfinal_seeds = 1\n"
     outcome = rlzoo.tune(write(case + SEARCH), "out")
@@ -199,6 +202,7 @@ def test_a_study_may_be_written_as_a_case_of_a_suite_and_as_windows_saves_it():
     assert read_study("my étude.toml").described() == plain
 
 
+@pytest.mark.slow
 def test_each_algorithms_default_space_holds_only_values_that_it_takes():
     smoke = Path(runner.__file__).with_name("bundled") / "smoke.toml"
     cases = {work.check(case).algorithm: case for case in runner.read_suite(smoke).cases}
@@ -212,6 +216,7 @@ def test_each_algorithms_default_space_holds_only_values_that_it_takes():
                 work.check(study.case_with({k: x.samples[end] for k, x in study.space.items()}, ""))
 
 
+@pytest.mark.slow
 def test_a_study_without_a_search_takes_the_algorithms(done):
     outcome = rlzoo.tune(write(CASE + "trials = 1\nfinal_seeds = 1"), "out")
     assert list(outcome.best) == ["Probe.gamma"]
