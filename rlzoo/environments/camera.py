@@ -65,6 +65,14 @@ class Camera:
         except gymnasium.error.DependencyNotInstalled as error:
             hint = install_hint(str(error).split()[0]) or f" {error}"
             raise UsageError(f"To draw, {self._name} needs another package.{hint}") from error
+        except Exception as error:
+            # pyglet's, which has another module in each of its versions.
+            if type(error).__name__ != "NoSuchDisplayException":
+                raise
+            raise UsageError(
+                f"{self._name} draws only in a window, and there is no display. Put `xvfb-run` "
+                "before the command, which on Debian is in the package xvfb."
+            ) from error
         array = np.asarray(picture)
         if array.ndim != 3 or array.shape[2] not in (3, 4) or array.dtype.kind not in "iu":
             given = f"{array.dtype}{list(array.shape)}" if array.ndim else repr(picture)[:80]

@@ -191,3 +191,11 @@ def test_what_is_lacking_is_named(source, message, monkeypatch):
         with pytest.raises(rlzoo.UsageError, match=message), filming(world, Path("film.mp4")):
             pass
     assert os.listdir() == []
+
+
+def test_an_environment_that_needs_a_window_is_refused_without_a_display(monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    refusal = pytest.raises(rlzoo.UsageError, match=r"no display.*xvfb-run")
+    with Experiment(env="Foraging-5x5-2p-1f-v3").world() as world, refusal:
+        filming(world, Path("film.mp4")).__enter__()
+    assert not os.listdir()
