@@ -18,12 +18,23 @@ from pathlib import Path
 import numpy as np
 
 NARROW = "MLP.hidden = (32, 32)"
-# For each case: a preset, its steps, and bindings. `gail` learns from episodes of `sac`.
+POOL = ["IPPO.opponents = @OpponentPool()", "OpponentPool.snapshot_every = 4_000"]
+# For each case: a preset, its steps, and bindings. `dataset` holds episodes of `sac`.
 CASES = {
     "ppo, LSTM": ("ppo_memory", 60_000, []),
     "sac": ("sac_pendulum", 8_000, [NARROW]),
     "ppo, GAIL": ("gail_pendulum", 60_000, ["DEMONSTRATIONS = 'dataset'"]),
     "dqn, prioritised": ("dqn_cartpole", 15_000, [NARROW, "DQN.buffer = @PrioritizedReplay()"]),
+    "iql": ("iql_pendulum", 6_000, ["train.dataset = 'dataset'"]),
+    "td3": ("td3_pendulum", 10_000, [NARROW]),
+    "crossq": ("crossq_pendulum", 5_000, ["BatchNormMLP.hidden = (32, 32)"]),
+    "rainbow": ("rainbow_cartpole", 10_000, []),
+    "dqn, hindsight": ("dqn_bit_flip", 5_000, []),
+    "pqn": ("pqn_cartpole", 200_000, []),
+    "rl2": ("rl2_bandits", 300_000, ["MetaSampler.tasks = 256"]),
+    "pearl": ("pearl_point_robot", 20_000, [NARROW]),
+    "qmix": ("qmix_spread", 100_000, []),
+    "ippo, self-play": ("ippo_kuhn_poker", 30_000, POOL),
     "maml": ("maml_navigation", 400_000, ["MetaSampler.tasks = 5", "MetaSampler.episodes = 10"]),
     "maddpg": ("maddpg_spread", 12_000, ["MADDPG.batch_size = 128"]),
     "mappo": ("mappo_spread", 200_000, []),
@@ -101,7 +112,7 @@ def trial(folder: Path, case: str, kills: int, chance: random.Random) -> tuple[i
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--kills", type=int, default=5, help="for each case")
+    parser.add_argument("--kills", type=int, default=10, help="for each case")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     print("| Case | Kills in start-up | In training | Of all, in a write | The same |")
