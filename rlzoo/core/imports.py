@@ -5,7 +5,9 @@ import importlib
 import importlib.machinery
 import importlib.util
 import os
+import shlex
 import sys
+from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -113,4 +115,8 @@ def install_hint(package: str) -> str:
     """A sentence, with a leading space, on the extra of rlzoo that brings a package."""
     if package.lower() not in _EXTRAS:
         return ""
-    return f" Install it from rlzoo's source folder: pip install '.[{_EXTRAS[package.lower()]}]'"
+    # Not as rlzoo[extra], since the index has another project of that name.
+    extra = _EXTRAS[package.lower()]
+    lines = (line.partition("; ") for line in metadata.requires("rlzoo") or ())
+    needs = [need for need, _, marker in lines if marker == f'extra == "{extra}"']
+    return f" It is in the extra {extra}: pip install {shlex.join(needs)}"

@@ -127,7 +127,7 @@ def test_a_tracked_run_goes_on_without_its_tracker(monkeypatch, tmp_path, caplog
 
 def test_a_tracker_that_is_not_installed_is_refused_before_the_run(monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(rlzoo.UsageError, match=r"pip install '.\[wandb\]'"):
+    with pytest.raises(rlzoo.UsageError, match=r"extra wandb: pip install 'wandb>=0\.22'$"):
         rlzoo.train(**RUN, track="wandb")
     assert not Path("runs").exists()
 

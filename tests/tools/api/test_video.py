@@ -181,7 +181,7 @@ def test_a_failure_of_ffmpeg_loses_nothing(run, monkeypatch):
     [
         ("rlzoo.compiled:CartPole", "is compiled, so it cannot be filmed"),
         ("Hopper-v5", r"(?s)needs EGL or OSMesa.*MUJOCO_GL=absent"),
-        (Drawn, r"pip install '\.\[video\]'"),
+        (Drawn, r"pip install 'gymnasium\[classic-control\]' 'imageio-ffmpeg>=0\.6'$"),
     ],
 )
 def test_what_is_lacking_is_named(source, message, monkeypatch):

@@ -191,7 +191,7 @@ def test_other_mistakes_are_named(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "tf2onnx", None)
     for folder, options, message in [
         (run, {"format": "onxx"}, "Did you mean 'onnx'"),
-        (run, {"format": "onnx"}, r"pip install '\.\[onnx\]'"),
+        (run, {"format": "onnx"}, r"extra onnx: pip install 'onnxruntime.*' 'tf2onnx"),
         (run, {"format": "litert", "checkpoint": "best"}, "no best checkpoint"),
         ("nowhere", {"format": "litert"}, "nowhere"),
     ]:
