@@ -9,6 +9,7 @@ same if its `metrics.csv` and every array of its last checkpoint are, byte for b
 
 import argparse
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -82,7 +83,7 @@ def contents(run: Path) -> dict[str, bytes]:
     return {**held, "metrics.csv": (run / "metrics.csv").read_bytes()}
 
 
-def trial(folder: Path, case: str, kills: int, chance: random.Random) -> tuple[int, int, int, bool]:
+def trial(folder: Path, case: str, kills: int, chance: random.Random) -> list[object]:
     """How many kills fell in start-up, in training and in a write, and if the runs are the same."""
     unbroken, broken = folder / case, folder / f"{case}, killed"
     began, process = time.monotonic(), go_on(unbroken, case)
@@ -92,21 +93,34 @@ def trial(folder: Path, case: str, kills: int, chance: random.Random) -> tuple[i
     if case == "sac":
         finish(folder, start(folder, "record", case, "--episodes", 2, "--output", "dataset"))
 
+    counts, same = np.zeros(3, int), True
+    # A quick run may end before its last kills, which then go to another.
+    while left := kills - counts[:2].sum():
+        shutil.rmtree(broken, ignore_errors=True)
+        counts += break_up(broken, case, left, rows(unbroken), start_up, chance)
+        same &= contents(unbroken) == contents(broken)
+    return [*counts, "yes" if same else "NO"]
+
+
+def break_up(
+    broken: Path, case: str, kills: int, length: int, start_up: float, chance: random.Random
+) -> tuple[int, int, int]:
+    """Trains a run to its end, with at most so many kills."""
     early = late = in_writes = 0
     for share in sorted(chance.uniform(0, 0.85) for _ in range(kills)):
         process, is_early = go_on(broken, case), chance.random() < 0.2
         if not is_early:
-            wait_for_row(broken, process, max(round(share * rows(unbroken)), rows(broken) + 1, 2))
+            wait_for_row(broken, process, max(round(share * length), rows(broken) + 1, 2))
         time.sleep(chance.uniform(0, start_up if is_early else 0.1))
         if process.poll() is not None:
-            finish(folder, process)
+            finish(broken.parent, process)
             break
         process.kill()
         process.wait()
         early, late = early + is_early, late + (not is_early)
         in_writes += any(broken.rglob("*.partial"))
-    finish(folder, go_on(broken, case))
-    return early, late, in_writes, contents(unbroken) == contents(broken)
+    finish(broken.parent, go_on(broken, case))
+    return early, late, in_writes
 
 
 def main() -> int:
@@ -121,10 +135,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         for case in options.cases:
             chance = random.Random(f"{options.seed}{case}")
-            *counts, same = trial(Path(folder), case, options.kills, chance)
-            verdicts.append(same)
-            cells = [case, *map(str, counts), "yes" if same else "NO"]
-            print(f"| {' | '.join(cells)} |", flush=True)
+            cells = [case, *trial(Path(folder), case, options.kills, chance)]
+            verdicts.append(cells[-1] == "yes")
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
     return 0 if all(verdicts) else 1
 
 
