@@ -6,6 +6,7 @@ import inspect
 import os
 import subprocess
 import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -66,12 +67,12 @@ class Camera:
             hint = install_hint(str(error).split()[0]) or f" {error}"
             raise UsageError(f"To draw, {self._name} needs another package.{hint}") from error
         except Exception as error:
-            # pyglet's, which has another module in each of its versions.
-            if type(error).__name__ != "NoSuchDisplayException":
+            # pyglet's errors are of many kinds, and environments wrap them in their own.
+            if os.getenv("DISPLAY") or "pyglet" not in "".join(traceback.format_exception(error)):
                 raise
             raise UsageError(
                 f"{self._name} draws only in a window, and there is no display. Put `xvfb-run` "
-                "before the command, which on Debian is in the package xvfb."
+                "before the command. On Debian that needs the packages xvfb and libglu1-mesa."
             ) from error
         array = np.asarray(picture)
         if array.ndim != 3 or array.shape[2] not in (3, 4) or array.dtype.kind not in "iu":

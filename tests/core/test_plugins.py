@@ -186,7 +186,7 @@ def test_td3_passes_it_as_xla_compiles_for_users(spawn, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "space", "settings"),
     [
-        exhaustive("matd3", Discrete, {}),
+        ("matd3", Discrete, {}),
         ("mappo", Box, {}),
         (
             "mbpo",

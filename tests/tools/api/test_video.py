@@ -193,7 +193,10 @@ def test_what_is_lacking_is_named(source, message, monkeypatch):
     assert os.listdir() == []
 
 
-def test_an_environment_that_needs_a_window_is_refused_without_a_display(monkeypatch):
+@pytest.mark.parametrize("lacks_opengl", [False, True])
+def test_an_environment_that_needs_a_window_is_refused_without_a_display(monkeypatch, lacks_opengl):
+    if lacks_opengl:
+        monkeypatch.setitem(sys.modules, "pyglet.gl", None)
     monkeypatch.delenv("DISPLAY", raising=False)
     refusal = pytest.raises(rlzoo.UsageError, match=r"no display.*xvfb-run")
     with Experiment(env="Foraging-5x5-2p-1f-v3").world() as world, refusal:
