@@ -86,12 +86,13 @@ def contents(run: Path) -> dict[str, bytes]:
 def trial(folder: Path, case: str, kills: int, chance: random.Random) -> list[object]:
     """How many kills fell in start-up, in training and in a write, and if the runs are the same."""
     unbroken, broken = folder / case, folder / f"{case}, killed"
+    if "'dataset'" in "".join(CASES[case][2]) and not (folder / "dataset").exists():
+        finish(folder, go_on(folder / "teacher", "sac"))
+        finish(folder, start(folder, "record", "teacher", "--episodes", 2, "--output", "dataset"))
     began, process = time.monotonic(), go_on(unbroken, case)
     wait_for_row(unbroken, process, 2)
     start_up = time.monotonic() - began
     finish(folder, process)
-    if case == "sac":
-        finish(folder, start(folder, "record", case, "--episodes", 2, "--output", "dataset"))
 
     counts, same = np.zeros(3, int), True
     # A quick run may end before its last kills, which then go to another.
