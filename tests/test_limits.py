@@ -84,6 +84,7 @@ def test_a_run_past_a_limit_is_refused_and_leaves_nothing(settings, message):
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_deepest_space_allowed_is_trained_stored_and_played():
     space = nested(20)
     run = rlzoo.train(None, "Rollouts.steps = 2", algorithm="vpg", total_steps=1, **seeing(space))

@@ -35,6 +35,7 @@ def test_maml_learns_to_adapt_and_logs_each_round(lever_run):
     assert float(last["eval/return_1"]) > float(last["eval/return_0"]) + 1
 
 
+@pytest.mark.slow
 def test_evaluation_counts_tasks_repeats_and_changes_nothing(lever_run, command):
     before = {path: path.read_bytes() for path in Path(lever_run).rglob("*") if path.is_file()}
     status, output, _ = command(
@@ -182,6 +183,7 @@ def test_only_meta_learners_adapt(command):
         rlzoo.adapt(run, 0)
 
 
+@pytest.mark.slow
 def test_a_reward_that_is_not_a_number_is_traced_to_its_step():
     class Broken(Lever):
         def step(self, action):
@@ -192,6 +194,7 @@ def test_a_reward_that_is_not_a_number_is_traced_to_its_step():
         rlzoo.train(gin_param=[*EAGER, "MetaSampler.horizon = 3"], algorithm="maml", env=Broken)
 
 
+@pytest.mark.slow
 def test_unseeded_tasks_are_reported(caplog):
     class Task:
         def __init__(self):
@@ -210,6 +213,7 @@ def test_unseeded_tasks_are_reported(caplog):
     assert not rlzoo.check_env(Unseeded).passed
 
 
+@pytest.mark.slow
 def test_the_check_of_a_family():
     class Forgetful(Lever):
         def reset(self, **options):

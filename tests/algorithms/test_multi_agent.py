@@ -113,6 +113,7 @@ def test_targets_bootstrap_unless_the_agent_terminated():
     assert_allclose(algorithm.prepare(state, feed, KEY)["targets"], [[1, 5.5, 5.5], [5.5] * 3])
 
 
+@pytest.mark.slow
 def test_a_critic_sees_nothing_of_an_agent_that_is_not_there():
     ends = {"a": [1, 0, 0], "b": 0}
     batch = batch_for(PAIR, 3, terminated=ends, alive={"a": [1, 0, 1], "b": 1})
@@ -273,6 +274,7 @@ def test_gumbel_samples_are_one_hot_with_the_softmaxs_frequencies_and_gradient()
     assert (np.sum(head.relaxed(policy, noise), 0) > 0).tolist() == [1, 1, 0, 1, 1, 1]
 
 
+@pytest.mark.slow
 def test_four_updates_move_the_critics_four_times_and_the_rest_twice():
     learner, batch, moves = Learner(MATD3(**SMOOTH), PAIR), batch_for(PAIR), []
     for _ in range(4):
@@ -366,6 +368,7 @@ def test_agents_with_opposite_rewards_learn_under_every_option(
     assert heights == [2 - shared_policy, 2 - shared_critic]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [IPPO, MAPPO])
 def test_advantages_by_agent_bootstrap_a_truncation_from_the_final_observation(kind):
     """V is the time that the agent sees. a terminates on step 2, and b is truncated on step 4."""
@@ -426,6 +429,7 @@ def test_normalized_values_come_back_in_the_rewards_units():
     assert_allclose([values["a"], values["b"]], [[900, 1100], [-1, -3]], rtol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [MATD3, MAPPO])
 def test_the_graph_is_as_large_for_thirty_like_agents_as_for_three(kind):
     def size(agents):

@@ -180,6 +180,7 @@ def test_targets_start_as_copies_and_move_by_tau(kind, heads):
     assert_allclose(trees.ravel(state["target"])[0], 0.005, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_td3_delays_the_actor_and_targets_across_calls():
     td3 = TD3(sampler=Rollouts(1, 1), buffer=Replay(9), warmup_steps=0, **SMOOTH)
     td3 = dataclasses.replace(td3, normalize_observations=False)

@@ -221,6 +221,7 @@ def test_a_model_refuses_the_parts_that_it_cannot_serve(algorithm, message):
         fitted(algorithm, Discrete(2))
 
 
+@pytest.mark.slow
 def test_a_signal_learns_from_the_warm_up_and_cloning_waits():
     shown = dataset("shown", rlzoo.Spaces(Box(0, np.inf, (1,)), Discrete(2)), ([[0], [1]], [1]))
     parts = {"signals": (Extrinsic(), RND(outputs=2)), "cloning": rlzoo.Cloning(shown, samples=4)}

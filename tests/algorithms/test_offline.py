@@ -110,6 +110,7 @@ def test_a_dataset_fills_replay_and_its_moments_before_the_first_step():
     assert_array_equal(batch["terminated"][np.isin(seen, [10, 11])], False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("offline", "steps"), [(1, 0), (0.5, 100)])
 def test_steps_are_taken_only_to_fine_tune(offline, steps):
     make, made = watched(Counter)

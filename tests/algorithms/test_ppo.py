@@ -95,6 +95,7 @@ def test_the_unclipped_action_is_stored_with_its_log_probability():
     assert_allclose(extras["log_prob"], [-2.043939], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_ratio_is_one_before_the_first_step_of_every_update():
     make, made = watched(counter(length=7, action_space=Box(-1, 1, (2, 3))))
     trainer = started(PPO(sampler=Rollouts(2, 16), epochs=1, initial_log_std=1), make)
@@ -104,6 +105,7 @@ def test_the_ratio_is_one_before_the_first_step_of_every_update():
     assert np.abs(made()[0].actions).max() == 1 and made()[0].actions[0].shape == (2, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target_kl", "steps"), [(None, 20), (1e-7, 1)])
 def test_the_kl_stop(target_kl, steps):
     ppo = PPO(sampler=Rollouts(1, 65), batch_size=64, target_kl=target_kl, learning_rate=0.01)
@@ -114,6 +116,7 @@ def test_the_kl_stop(target_kl, steps):
     assert all(np.isfinite(leaf).all() for leaf in tf.nest.flatten(state))
 
 
+@pytest.mark.slow
 def test_a_rollout_of_one_step_trains_and_reports_raw_returns_only_where_they_exist():
     ppo = PPO(sampler=Rollouts(1, 1), epochs=2)
     run = rlzoo.train(algorithm=ppo, env=counter(terminates=False), total_steps=4, eval_every=4)

@@ -147,6 +147,7 @@ def test_a_learner_refuses_what_only_a_run_can_do(kind, setting):
         Learner(kind(**setting), {"a": Spaces(UNIT, UNIT)})
 
 
+@pytest.mark.slow
 def test_a_learner_heeds_the_masks_of_an_environments_infos():
     learner = Learner(MADDPG(policy_network=MLP(()), critic_network=MLP(())), Gates)
     seen = {agent: np.zeros((3, 1 + (agent == "c"))) for agent in Gates.possible_agents}

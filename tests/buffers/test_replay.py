@@ -179,6 +179,7 @@ def test_any_buffer_goes_with_any_algorithm_on_nested_observations(kind, algorit
         assert len(np.unique(storage["priorities"][0])) > 5
 
 
+@pytest.mark.slow
 @both_kinds
 def test_a_buffer_takes_little_more_than_its_raw_data(kind):
     trainer = started(DQN(buffer=kind(capacity=100_000, n_step=3)), "CartPole-v1")

@@ -135,6 +135,7 @@ def test_a_buffer_too_short_for_a_sequence_is_refused():
         started(dqn, Counter)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 9_999), st.sampled_from([Replay, PrioritizedReplay]))
 def test_sequences_match_a_plain_list_of_steps(seed, kind):
     generator = np.random.default_rng(seed)
@@ -158,6 +159,7 @@ def test_sequences_match_a_plain_list_of_steps(seed, kind):
     assert_allclose(table(batch, "reward", "discount", "now", "next"), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_hidden_state_goes_on_from_warm_up_to_learning_and_training_repeats_it():
     """Observations count from 0, and from the second step the last action adds its one-hot."""
     dqn = summing(4, 1, previous_action=True, learning_rate=0, batch_size=4, warmup_steps=2)

@@ -36,6 +36,7 @@ class Recording(Counter):
         arguments.get("jobs", []).append(0)
 
 
+@pytest.mark.slow
 def test_a_namesake_of_a_built_in_stays_itself(caplog):
     ppo = PPO(policy_network=MLP(), sampler=Rollouts(1, 4), epochs=1)
     run = rlzoo.train(algorithm=ppo, env="Pendulum-v1", total_steps=4, eval_every=0, compile=False)
@@ -94,6 +95,7 @@ def test_arrays_paths_and_enums_are_saved_and_lists_are_not_shared():
     assert Recording.arguments == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unsaved",
     [
@@ -116,6 +118,7 @@ def test_what_cannot_be_saved_is_announced_and_asked_for(unsaved, caplog):
     assert_same_run(whole, rlzoo.resume(broken, **unsaved))
 
 
+@pytest.mark.slow
 def test_an_object_takes_no_bindings():
     with pytest.raises(rlzoo.UsageError, match="an object takes none"):
         rlzoo.train(gin_param="Rollouts.steps = 2", algorithm=PPO(), env=Counter, compile=False)

@@ -265,6 +265,7 @@ def test_pucks_are_lifted_put_down_and_stacked():
     assert seen["hand"] == 0 and env.unwrapped.shows_goal(seen)
 
 
+@pytest.mark.slow
 def test_random_play_on_the_tasks_is_as_defined():
     def play(name, episodes, **kwargs):
         env, returns, states = gymnasium.make(f"rlzoo.tasks:{name}-v0", **kwargs), [], set()

@@ -95,6 +95,7 @@ def test_a_dataset_keeps_the_latest_valid_rows(capacity, masks):
     )
 
 
+@pytest.mark.slow
 @given(st.integers(10, 300), st.sampled_from([0.1, 0.2, 0.5]), st.integers(1, 40))
 def test_a_rows_side_is_fixed_and_each_epoch_visits_every_training_row(count, share, size):
     def sides(count):

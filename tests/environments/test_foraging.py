@@ -22,6 +22,7 @@ def state_of(original):
     return {name: tf.constant(np.int32([value])) for name, value in state.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kwargs", [{}, CROWDED, {"size": 5, "food": 1, "partial": False}])
 def test_the_twin_follows_lbforaging_through_whole_episodes(kwargs):
     twin, generator, endings = Foraging(**kwargs), np.random.default_rng(0), 0

@@ -31,6 +31,7 @@ def test_an_untidy_environment_gives_the_rollout_of_a_tidy_one(workers):
         assert_array_equal(untidy[key], expected, strict=True)
 
 
+@pytest.mark.slow
 def test_it_is_evaluated_recorded_and_played_as_a_tidy_one_is():
     run = rlzoo.train(algorithm=TINY, env=Untidy, total_steps=1, eval_every=0, compile=False)
     assert rlzoo.evaluate(run, 4) == rlzoo.evaluate(run, 4, env=Guess)

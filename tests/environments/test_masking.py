@@ -142,6 +142,7 @@ def test_that_order_holds_in_training_use_datasets_and_exports():
         rlzoo.evaluate(run, env=type("Swapped", (OneWay,), swapped))
 
 
+@pytest.mark.slow
 def test_a_flat_mask_goes_by_sorted_keys_if_told_to_as_it_does_in_runs_of_format_1():
     run = rlzoo.train(algorithm=ppo(), env=OneWay, sort_action_keys=True, **BRIEF)
     assert run.metrics["episode/return"] == 0
@@ -191,6 +192,7 @@ def test_unused_masks_are_not_asked_for():
         rollout(ppo(), Fenced, use_masks=False, compile=False)
 
 
+@pytest.mark.slow
 def test_an_unused_mask_in_the_observation_is_only_a_feature():
     class Closed(Guess):
         observation_space = Dict(action_mask=MultiBinary(2))

@@ -38,6 +38,7 @@ class Mine(gymnasium.Env):
 """
 
 
+@pytest.mark.slow
 def test_a_file_of_any_name_is_found_again_from_another_folder_and_by_workers(monkeypatch):
     Path("my énvs").mkdir()
     Path("my énvs/random.py").write_bytes(("\ufeff" + SOURCE.replace("\n", "\r\n")).encode())

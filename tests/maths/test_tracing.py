@@ -63,6 +63,7 @@ class Drop(MLP):
         return super().apply(weights, DRAWS["dropout"](x))
 
 
+@pytest.mark.slow
 def test_such_a_network_is_refused_before_training_and_in_a_run_that_has_it(monkeypatch):
     ppo = PPO(sampler=Rollouts(1, 2), policy_network=Drop(()), epochs=1)
     settings = {"env": counter(), "total_steps": 2, "eval_every": 0, "compile": False}
@@ -77,6 +78,7 @@ def test_such_a_network_is_refused_before_training_and_in_a_run_that_has_it(monk
             use(run)
 
 
+@pytest.mark.slow
 def test_one_module_holds_every_private_import_of_tensorflow():
     def imported(node):
         if isinstance(node, ast.Import):

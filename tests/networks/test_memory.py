@@ -181,6 +181,7 @@ def test_a_sequence_that_no_rollout_holds_is_warned_of(caplog):
     assert "cut to fit a rollout of 35 steps. Raise Rollouts.steps" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_previous_action_is_all_zeros_at_an_episodes_start():
     ppo = PPO(sampler=Rollouts(1, 6), previous_action=True, epochs=1, **SMALL)
     trainer = started(ppo, counter(length=3, terminates=False), compile=False)

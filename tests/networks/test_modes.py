@@ -169,6 +169,7 @@ def played(algorithm):
     return state, feed | trees.split_axis({"action": action, **extras}, 8, 2)
 
 
+@pytest.mark.slow
 def test_ppos_first_ratio_is_one_and_its_policy_acts_and_is_exported_in_inference_mode():
     network = Residual(5, 2, NETWORKS["keras"])
     own = {"policy_network": network, "value_network": NETWORKS["batch_norm"]}
@@ -230,6 +231,7 @@ def regressed(network, x, y):
     return tf.function(lambda: loops.repeat(step, start, 500), jit_compile=True)()[0][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", ["batch_norm", "layer_norm"])
 def test_a_norm_learns_from_inputs_that_saturate_a_plain_network(norm):
     y = tf.linspace([-1.0], [1.0], 16)

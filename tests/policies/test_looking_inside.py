@@ -134,6 +134,7 @@ def test_each_row_of_a_batch_has_a_memory_of_its_own():
 PAIR = {"a": rlzoo.Spaces(SEEN, Discrete(2)), "b": rlzoo.Spaces(SEEN, Box(0, 4, (2,)))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [IPPO(), MADDPG()], ids=type)
 def test_a_teams_results_are_by_agent_and_agree_with_a_learners(algorithm):
     policy, seen = loaded(algorithm, Team.of(PAIR)), {"a": [1], "b": [2]}

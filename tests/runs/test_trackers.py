@@ -99,6 +99,7 @@ Settings = dict
 """
 
 
+@pytest.mark.slow
 def test_a_finished_run_can_be_sent_later_and_no_row_goes_twice(monkeypatch, tmp_path, command):
     Path("mock").mkdir()
     Path("mock/wandb.py").write_text(MOCK)

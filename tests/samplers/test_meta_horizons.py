@@ -117,6 +117,7 @@ def test_training_plays_whole_episodes_or_counts_them(env, horizon, returns, cut
     assert (metrics["episode/return"], metrics.get("episode/cut_off")) == (returns, cut_off)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "horizon", "max_steps", "returns", "cut_off"),
     [

@@ -83,11 +83,13 @@ def test_probes_training_and_evaluation_heed_masks_and_so_does_the_update(learne
     assert np.isfinite(evaluator.run(params).mean_return)
 
 
+@pytest.mark.slow
 def test_a_compiled_mask_that_allows_nothing_is_named():
     with pytest.raises(rlzoo.RunError, match=r"at its step 2, began with .*allows nothing"):
         started(PLAIN, functools.partial(Gates, jams_at=1), compile=False).iterate()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("horizon", [None, 3], ids=["in a probe", "in training"])
 def test_a_family_with_masks_in_some_tasks_is_refused_before_it_gets_an_action(horizon):
     class Mixed(Doors):

@@ -356,6 +356,7 @@ def test_scores_are_raw_while_learning_sees_a_wrappers_rewards():
     assert tensors(trainer, "buffer0")["reward"].max() == 1
 
 
+@pytest.mark.slow
 def test_a_legacy_gym_family():
     import gym
 

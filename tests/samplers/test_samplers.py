@@ -95,6 +95,7 @@ def test_returns_do_not_depend_on_how_steps_are_divided(steps, rollout_length):
     assert (found, tally.returns[0]) == (expected, total)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["CartPole-v1", "rlzoo.compiled:CartPole"])
 def test_no_two_episodes_share_a_seed(env):
     starts = set()

@@ -203,6 +203,7 @@ def test_scores_hold_every_reward_even_of_one_that_never_moves():
         assert list(dict(sorted(scores.items())).values()) == [3, 0, 3, 6]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_maddpg_refuses_turns(workers):
     algorithm = MADDPG(sampler=Rollouts(1, 5, workers), buffer=Replay(8))

@@ -67,6 +67,7 @@ def test_a_copy_that_gets_far_ahead_loses_its_lead_and_starts_its_memory_anew():
     assert_array_equal(steps["next_observation"][1], seen + 1)
 
 
+@pytest.mark.slow
 @each_mode
 def test_masks_are_heeded_in_training_and_evaluation(mode):
     """The doors refuse a forbidden action."""
@@ -82,6 +83,7 @@ def test_evaluation_plays_whole_episodes_of_every_copy():
     assert set(rlzoo.evaluate(run, 12, env=env).returns) == {4, 25}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_subprocesses_are_taken_unless_they_would_lose_final_observations():
     subprocesses = functools.partial(AsyncVectorEnv, [Counter] * 2, context="fork")
@@ -115,6 +117,7 @@ def test_the_check_asks_a_vector_environment_to_repeat_itself_and_not_to_resume(
     assert report.passed and "A resume starts its copies' episodes anew" in str(report)
 
 
+@pytest.mark.slow
 def test_envpool_is_not_taken_for_gymnasium():
     trainer = started(Probe(sampler=Rollouts(3, 2)), "envpool:Pong-v5", compile=False)
     trainer.iterate()
@@ -166,6 +169,7 @@ def test_what_would_give_a_wrong_result_is_refused(settings, message):
         rlzoo.train(**{"algorithm": Probe(), **settings}, total_steps=16, compile=False)
 
 
+@pytest.mark.slow
 def test_on_envpool_breakout_goes_on_after_a_lost_life_without_the_policys_fire():
     pool = Pool("Breakout-v5")
     pool.num_envs, ended = 2, np.zeros(2, bool)

@@ -97,6 +97,7 @@ def test_workers_are_processes_without_tensorflow_that_know_the_ids_registered_h
     assert not any(psutil.pid_exists(int(pid)) for pid in metrics["info/pid"])
 
 
+@pytest.mark.slow
 def test_gin_bindings_reach_workers():
     Path("here.py").write_text("from worker_toys import Sized\n")
     Path("run.gin").write_text(

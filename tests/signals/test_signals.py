@@ -102,6 +102,7 @@ def test_each_signal_has_its_strength_discount_and_flag():
     )
 
 
+@pytest.mark.slow
 def test_rewards_are_clipped_before_they_are_scaled():
     def paying():
         amounts = itertools.cycle([100, 10, -7, 0.5])

@@ -203,6 +203,7 @@ def test_no_locked_door_is_tried_in_warm_up_learning_evaluation_or_use(algorithm
             policy(observation, mask)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -216,6 +217,7 @@ def test_a_mask_that_allows_nothing_stops_the_run_before_any_action(settings, me
         started(PPO(sampler=Rollouts(1, 4)), lambda: Doors(**settings), compile=False).iterate()
 
 
+@pytest.mark.slow
 def test_a_mask_that_goes_missing_or_has_another_size_is_refused():
     class Forgetful(gymnasium.Wrapper):
         def step(self, action):
@@ -292,6 +294,7 @@ class NeverRight(CartPole):
         return {"action_mask": tf.cast(is_upright, tf.int32) * [1, 0]}
 
 
+@pytest.mark.slow
 def test_a_compiled_environments_masks_are_heeded_and_checked():
     trainer = started(PPO(sampler=Rollouts(2, 1), epochs=1), NeverRight, compile=False)
     trainer.iterate()

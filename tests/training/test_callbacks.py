@@ -54,6 +54,7 @@ def test_a_callback_adds_metrics_and_keeps_a_policy_that_does_not_move():
         kept[0].log("late", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_changes_in_mid_episode_are_made_again_by_a_resume(workers, caplog):
     whole = rlzoo.train(**LADDER, callbacks=[meddle], eval_episodes=1)
@@ -167,6 +168,7 @@ def test_a_run_does_not_go_on_unasked_without_a_callback_that_changes_it():
     assert len(gather(find_runs([run.run_dir.parent.absolute()])[0])[0]) == 2
 
 
+@pytest.mark.slow
 def test_someone_elses_checkpoint_calls_nothing_in_an_environment(monkeypatch, tmp_path):
     def meddling(event):
         event.envs.set("gravity", 1.0)

@@ -79,6 +79,7 @@ def test_the_new_run_resumes_exactly_without_the_old_folder():
     assert rlzoo.load_policy(stopped)([0]) == 1 and rlzoo.evaluate(stopped, 1).returns == [2]
 
 
+@pytest.mark.slow
 def test_ppo_starts_from_a_cloned_policy(old, caplog):
     caplog.set_level(logging.INFO, "rlzoo")
     rlzoo.record(old, "shown", 2, env=ENV, stochastic=True)
@@ -113,6 +114,7 @@ def test_targets_carry_over_and_the_warm_up_acts_with_the_policy():
     np.testing.assert_allclose(actions.ravel()[:4], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_batch_statistics_carry_over_and_another_optimiser_starts_afresh(caplog):
     caplog.set_level(logging.INFO, "rlzoo")
     network, settings = MLP((4,), batch_norm=True), {"env": ENV, "total_steps": 8, **QUICK}

@@ -217,6 +217,7 @@ def spoil_first_rows(run, blocks):
         path.write_bytes(bytes(archives.BLOCK_BYTES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("blocks", "first_update"), [(1, 28), (5, 36)])
 def test_a_run_goes_on_with_the_whole_part_of_its_replay(blocks, first_update, monkeypatch, caplog):
     monkeypatch.setattr(archives, "BLOCK_BYTES", 4 * 4_096)

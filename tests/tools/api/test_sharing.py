@@ -178,6 +178,7 @@ def test_what_the_caller_replaces_needs_no_trust(sent):
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_a_run_is_its_owners_wherever_it_lies_until_its_code_changes(sent, become):
     become("owner")
     run = rlzoo.train(algorithm=tiny(), gin_param=ENVIRONMENT, **TINY)

@@ -107,6 +107,7 @@ def test_what_resume_is_given_holds_and_is_recorded():
     ]
 
 
+@pytest.mark.slow
 def test_a_resume_that_is_refused_changes_nothing():
     def ppo(activation):
         return PPO(sampler=Rollouts(1, 4), epochs=1, policy_network=MLP((3,), activation))

@@ -341,6 +341,7 @@ def test_a_folder_that_no_suite_made_is_left_alone(done):
     assert Path("out/a/seed1/notes.txt").exists() and not done
 
 
+@pytest.mark.slow
 def test_a_failure_stops_no_other_run_and_is_forgotten_once_mended(command, done):
     def suite(raising):
         return f"""[cases.raising]
