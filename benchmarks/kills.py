@@ -83,7 +83,7 @@ def contents(run: Path) -> dict[str, bytes]:
     return {**held, "metrics.csv": (run / "metrics.csv").read_bytes()}
 
 
-def trial(folder: Path, case: str, kills: int, chance: random.Random) -> list[object]:
+def trial(folder: Path, case: str, kills: int, chance: random.Random) -> tuple[list[int], bool]:
     """How many kills fell in start-up, in training and in a write, and if the runs are the same."""
     unbroken, broken = folder / case, folder / f"{case}, killed"
     if "'dataset'" in "".join(CASES[case][2]) and not (folder / "dataset").exists():
@@ -100,7 +100,7 @@ def trial(folder: Path, case: str, kills: int, chance: random.Random) -> list[ob
         shutil.rmtree(broken, ignore_errors=True)
         counts += break_up(broken, case, left, rows(unbroken), start_up, chance)
         same &= contents(unbroken) == contents(broken)
-    return [*counts, "yes" if same else "NO"]
+    return counts.tolist(), same
 
 
 def break_up(
@@ -136,9 +136,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         for case in options.cases:
             chance = random.Random(f"{options.seed}{case}")
-            cells = [case, *trial(Path(folder), case, options.kills, chance)]
-            verdicts.append(cells[-1] == "yes")
-            print(f"| {' | '.join(map(str, cells))} |", flush=True)
+            counts, same = trial(Path(folder), case, options.kills, chance)
+            verdicts.append(same)
+            cells = [case, *map(str, counts), "yes" if same else "NO"]
+            print(f"| {' | '.join(cells)} |", flush=True)
     return 0 if all(verdicts) else 1
 
 

@@ -3,6 +3,6 @@
 import pytest
 
 
-def exhaustive(*values, **options):
+def exhaustive(*values):
     """A long case whose code another case runs too, so that CI may leave it out."""
-    return pytest.param(*values, marks=pytest.mark.exhaustive, **options)
+    return pytest.param(*values, marks=pytest.mark.exhaustive)

@@ -179,9 +179,8 @@ def test_a_missing_extra_says_how_to_install_it(command, monkeypatch, package, e
         if name.startswith(("gymnasium.envs.box2d", "gymnasium.envs.mujoco")):
             monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, package, None)
-    refused(
-        command("train", "--algorithm", "ppo", "--env", env), rf"extra {extra}: pip install '?\w"
-    )
+    hint = rf"extra {extra}: pip install '(gymnasium\[{extra}\]|{extra}>=[\d.]+)'"
+    refused(command("train", "--algorithm", "ppo", "--env", env), hint)
 
 
 def test_folders_that_cannot_take_a_run(command):
