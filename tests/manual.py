@@ -18,14 +18,6 @@ from rlzoo.training.experiment import Experiment
 
 DOCS = ROOT / "docs"
 PAGE_OF = {kind: name for name, kind in features.ALGORITHMS.items()}
-# An algorithm may inherit one of these fields, and refuse its feature.
-FEATURE_OF = {
-    "memory": "Memory",
-    "previous_action": "Memory",
-    "signals": "Signals",
-    "cloning": "Cloning",
-    "hindsight": "Goals",
-}
 ALIASES = {
     "Feed": "A dict of tensors, or of trees of them, by key.",
     "FeedSpec": "The `tf.TensorSpec`s of a feed, by key.",
@@ -50,7 +42,7 @@ def rows(kind):
         takes = ", ".join(filter(None, [type_name(kinds[name]), describe_bounds(field)]))
         cells = f"`{name}`", f"`{shown(default_of(field))}`", field.metadata["meaning"], takes
         cells = [cell.replace(" | ", " or ").replace("|", "\\|") for cell in cells]
-        if kind not in PAGE_OF or FEATURE_OF.get(name) in (None, *features.abilities(kind)[1]):
+        if kind not in PAGE_OF or name not in kind.refused_fields:
             yield name, f"| {' | '.join(cells)} |\n"
 
 

@@ -20,7 +20,7 @@ _NETWORK = BatchNormMLP((256, 256), renorm_after=100_000)
 @register("crossq")
 @dataclasses.dataclass(frozen=True)
 class CrossQ(Soft):
-    """CrossQ: its critics normalise a batch's steps and their next steps as one batch."""
+    """CrossQ: off-policy, with batch norm over steps and next steps in place of target networks."""
 
     usual_steps = 100_000
     tracked: ClassVar[tuple[str, ...]] = ()

@@ -15,7 +15,7 @@ from rlzoo.samplers import DiceProcessor, LoadedDiceProcessor
 @register("dice")
 @dataclasses.dataclass(frozen=True)
 class DiCE(OneOuterStep):
-    """MAML whose inner surrogate has unbiased derivatives of every order, and more variance."""
+    """DiCE: MAML whose inner surrogate has unbiased derivatives of every order."""
 
     processor: DiceProcessor | LoadedDiceProcessor = setting(
         DiceProcessor(), "Turns each round's rewards into the terms of DiCE's surrogate."

@@ -23,7 +23,7 @@ from rlzoo.schedule import Update
 @register("dqn")
 @dataclasses.dataclass(frozen=True)
 class DQN(OffPolicyAgent):
-    """Deep Q-learning with a target network, epsilon-greedy acting and the Huber loss."""
+    """Deep Q-learning, off-policy: a target network, epsilon-greedy acting and the Huber loss."""
 
     action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = (Discrete, MultiDiscrete, MultiBinary)
     trained = {"policy": OffPolicyAgent.tracked}  # noqa: RUF012
@@ -94,7 +94,7 @@ class DQN(OffPolicyAgent):
         return state, {**outputs, "epsilon": anneal(self.epsilon, batch["progress"])}
 
     def q_now(self, params: Tree, batch: Feed) -> tf.Tensor:
-        """As [batch, actions]. A forbidden action's is so low that no softmax gives it a chance."""
+        """The Q-values, as [batch, actions]. A forbidden action's is too low for any softmax."""
         return self._masked(self.q(params, self.torso.now(params, batch, "policy")), batch, "")
 
     def q_next(self, params: Tree, batch: Feed) -> tf.Tensor:

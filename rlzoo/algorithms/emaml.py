@@ -13,7 +13,7 @@ from rlzoo.feed import Feed
 @register("e-maml")
 @dataclasses.dataclass(frozen=True)
 class EMAML(MAML):
-    """MAML that also credits the actions before adaptation with the reward after it."""
+    """E-MAML: on-policy meta-RL that also credits exploring before adaptation with later reward."""
 
     def outer_gain(self, log_probs: list[tf.Tensor], rounds: list[Feed]) -> tf.Tensor:
         outcome = task_means(rounds[-1]["adj_avg_rewards"], rounds[-1])

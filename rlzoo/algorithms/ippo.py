@@ -27,14 +27,17 @@ from rlzoo.spaces.teams import require_sides
 @register("ippo")
 @dataclasses.dataclass(frozen=True)
 class IPPO(PPO):
-    """Independent PPO: each agent runs PPO on its own observations and rewards."""
+    """Independent PPO, on-policy and multi-agent: each agent learns from its own observations."""
 
     multi_agent = takes_turns = True
+    refused_fields = ("cloning",)
 
     gamma: float = with_default(PPO, "gamma", 0.95)
     entropy_coefficient: Annealed = with_default(PPO, "entropy_coefficient", 0.01)
     max_gradient_norm: float | None = setting(0.5, "Clips each network's gradient norm.", above=0)
-    normalize_rewards: bool = setting(False, "Scale rewards by the deviation of their return.")
+    normalize_rewards: bool = setting(
+        False, "Scale rewards by the standard deviation of their return."
+    )
     normalize_values: bool = with_default(PPO, "normalize_values", True)
     shared_policy: bool = shared_setting("policy")
     shared_critic: bool = shared_setting("critic")

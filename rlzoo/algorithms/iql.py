@@ -26,10 +26,11 @@ _MOST_WEIGHT = 100.0
 @register("iql")
 @dataclasses.dataclass(frozen=True)
 class IQL(OffPolicyAgent):
-    """Implicit Q-learning: learns from a dataset, and never values an action that is not in it."""
+    """Implicit Q-learning: offline RL that never values an action that is not in the dataset."""
 
     action_spaces = ALL_SPACES
     needs_dataset = True
+    refused_fields = ("signals",)
     usual_steps = 50_000
     search_space = search_spaces.OFFLINE
     tracked = OffPolicyAgent.trained["value"]
@@ -51,7 +52,9 @@ class IQL(OffPolicyAgent):
     beta: float = setting(
         3.0, "Inverse temperature of the advantage weights. 0 is cloning.", at_least=0
     )
-    normalize_advantages: bool = setting(True, "Divide advantages by their deviation in the batch.")
+    normalize_advantages: bool = setting(
+        True, "Divide advantages by their standard deviation in the batch."
+    )
     learning_rate: Annealed = with_default(OffPolicyAgent, "learning_rate", {0.0: 1e-3, 1.0: 1e-4})
     warmup_steps: int = online_warmup_setting()
     normalize_observations: Normalization = settings.normalization_setting(True)

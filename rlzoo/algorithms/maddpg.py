@@ -36,7 +36,7 @@ _NETWORK = MLP((64, 64), "relu", "glorot")
 @register("maddpg")
 @dataclasses.dataclass(frozen=True)
 class MADDPG(OffPolicyTeam):
-    """Multi-Agent DDPG: each actor sees its own observation, and its critic sees everything."""
+    """Multi-Agent DDPG, off-policy: an actor sees its own observation, and its critic sees all."""
 
     action_spaces = ALL_SPACES
 
@@ -60,7 +60,7 @@ class MADDPG(OffPolicyTeam):
     global_state: bool = state_setting()
     tau: float = setting(0.01, "Polyak coefficient of the target networks.", above=0, at_most=1)
     exploration_noise: Annealed = setting(
-        0.2, "Deviation of the Gaussian noise on Box actions.", at_least=0
+        0.2, "Standard deviation of the Gaussian noise on Box actions.", at_least=0
     )
     output_penalty: float = setting(
         1e-3, "Weight of the actors' squared outputs in their loss.", at_least=0

@@ -15,7 +15,7 @@ from rlzoo.maths import estimators
 @register("maml")
 @dataclasses.dataclass(frozen=True)
 class MAML(OneOuterStep):
-    """Model-Agnostic Meta-Learning: climbs the return after adaptation, through the adaptation."""
+    """Model-Agnostic Meta-Learning: on-policy meta-RL that differentiates through adaptation."""
 
     estimator: Literal["log_likelihood", "lvc", "likelihood_ratio"] = setting(
         "log_likelihood", "The inner surrogate. All take the same step, and differ in its gradient."

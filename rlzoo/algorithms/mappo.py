@@ -11,7 +11,7 @@ from rlzoo.core.registry import register
 @register("mappo")
 @dataclasses.dataclass(frozen=True)
 class MAPPO(IPPO):
-    """Multi-Agent PPO: IPPO whose value networks see every agent's observation."""
+    """Multi-Agent PPO, on-policy: IPPO with centralised critics, which see every observation."""
 
     global_state: bool = state_setting()
 

@@ -15,14 +15,14 @@ from rlzoo.maths.trees import Tree
 @register("matd3")
 @dataclasses.dataclass(frozen=True)
 class MATD3(MADDPG):
-    """Multi-Agent TD3: MADDPG with twin critics, smoothed targets and delayed actors."""
+    """Multi-Agent TD3, off-policy: MADDPG with twin critics, smoothed targets, delayed actors."""
 
     critics: int = with_default(MADDPG, "critics", 2)
     policy_delay: int = setting(
         2, "Critic updates for each update of the actors.", at_least=1, at_most=10**6
     )
     target_noise: float = setting(
-        0.2, "Deviation of target policy smoothing, for Box actions.", at_least=0
+        0.2, "Standard deviation of target policy smoothing, for Box actions.", at_least=0
     )
     target_noise_clip: float = setting(
         0.5, "Clips the noise of target policy smoothing.", at_least=0

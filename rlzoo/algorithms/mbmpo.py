@@ -34,7 +34,7 @@ class MBMPO(MAML):
     """Model-Based Meta-Policy Optimization: MAML whose tasks are the members of an ensemble."""
 
     action_spaces = SIMPLE_SPACES
-    takes_masks = False
+    takes_masks, takes_only_reals = False, True
     usual_steps = 50_000
 
     sampler: Rollouts = setting(  # type: ignore[assignment]

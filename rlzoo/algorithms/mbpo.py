@@ -30,11 +30,12 @@ _NETWORK = MLP((128, 128), "relu", "fan_in")
 @register("mbpo")
 @dataclasses.dataclass(frozen=True)
 class MBPO(SAC):
-    """Model-Based Policy Optimization: SAC, mostly on short paths that branch off real states."""
+    """Model-Based Policy Optimization, off-policy: SAC on short model rollouts from real states."""
 
     usual_steps = 10_000
     action_spaces = (Box, Discrete)
-    takes_masks = False
+    takes_masks, takes_only_reals = False, True
+    refused_fields = ("memory", "previous_action", "signals", "hindsight")
 
     image_encoder: EncoderChoice = encoder_setting(None)
     model: Ensemble = setting(Ensemble(members=7, elites=5), "The dynamics model, an ensemble.")

@@ -43,6 +43,7 @@ class ModelLearning(DQN):
 
     usual_steps = 60_000
     action_spaces = (Discrete,)
+    refused_fields = ("memory", "previous_action", "cloning")
 
     gamma: float = setting(0.99, "Discount factor.", at_least=0, below=1)
     buffer: Buffer = setting(Replay(100_000), "The teacher's replay buffer.")

@@ -35,7 +35,7 @@ _NETWORK = MLP((128, 128), "relu", "fan_in")
 @register("pearl")
 @dataclasses.dataclass(frozen=True)
 class PEARL(ContextLearner):
-    """PEARL: off-policy meta-learning, which explores by acting on a draw from its belief."""
+    """PEARL: off-policy meta-RL, which explores by acting on a draw from its belief."""
 
     search_space = search_spaces.OFF_POLICY
     reads_outcomes = True

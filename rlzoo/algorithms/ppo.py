@@ -20,7 +20,7 @@ from rlzoo.networks.settings import optimizer_setting
 @register("ppo")
 @dataclasses.dataclass(frozen=True)
 class PPO(ActorCritic):
-    """Proximal Policy Optimization: several epochs of clipped policy gradient on each rollout."""
+    """Proximal Policy Optimization, on-policy: epochs of clipped policy gradient on a rollout."""
 
     search_space = search_spaces.PPO
 

@@ -24,7 +24,7 @@ _NETWORK = MLP((128, 128), "relu", layer_norm=True)
 @register("pqn")
 @dataclasses.dataclass(frozen=True)
 class PQN(OnPolicyAgent):
-    """PQN: fits Q to the lambda-returns of each rollout, and layer norm keeps that stable."""
+    """PQN: Q-learning with no replay buffer, on each rollout's lambda-returns, with layer norm."""
 
     action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = (Discrete, MultiDiscrete, MultiBinary)
     heads = ("policy",)

@@ -19,7 +19,7 @@ from rlzoo.networks.settings import optimizer_setting
 @register("promp")
 @dataclasses.dataclass(frozen=True)
 class ProMP(MetaLearner):
-    """Proximal Meta-Policy Search: several clipped steps on each batch, each through adaptation."""
+    """Proximal Meta-Policy Search: on-policy meta-RL, with several clipped steps on each batch."""
 
     learning_rate: Annealed = setting(1e-3, "The learning rate of the outer loop.", at_least=0)
     optimizer: Optimizer = optimizer_setting()

@@ -17,7 +17,7 @@ from rlzoo.networks.team_heads import joint_input, joint_size
 @register("qmix")
 @dataclasses.dataclass(frozen=True)
 class QMIX(VDN):
-    """QMIX: VDN whose sum gives way to a monotonic network, which sees all that the team does."""
+    """QMIX, off-policy and multi-agent: VDN with a monotonic mixing network in place of the sum."""
 
     hypernetwork: Network = setting(
         MLP((64,), "relu", "fan_in"), "The hypernetwork, which makes the mixing network's weights."

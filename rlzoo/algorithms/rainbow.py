@@ -13,7 +13,7 @@ from rlzoo.networks import Adam, CategoricalHead, NoisyLayers, Optimizer, ValueH
 @register("rainbow")
 @dataclasses.dataclass(frozen=True)
 class Rainbow(DQN):
-    """Rainbow: distributional, noisy, dueling, double DQN on prioritised 3-step returns."""
+    """Rainbow, off-policy: distributional, noisy, dueling, double DQN with prioritised replay."""
 
     head: ValueHead = with_default(DQN, "head", CategoricalHead())
     noisy: NoisyLayers | None = with_default(DQN, "noisy", NoisyLayers())

@@ -35,7 +35,7 @@ class _Feedback(PreviousAction):
 @register("rl2")
 @dataclasses.dataclass(frozen=True)
 class RL2(ContextLearner):
-    """RL²: PPO on whole trials, with a recurrent policy that sees its actions and rewards."""
+    """RL²: on-policy meta-RL, by PPO on whole trials with a recurrent policy that sees rewards."""
 
     search_space = search_spaces.RL2
     usual_steps = 2_000_000

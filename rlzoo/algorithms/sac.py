@@ -16,7 +16,7 @@ from rlzoo.networks import MeanAction
 @register("sac")
 @dataclasses.dataclass(frozen=True)
 class SAC(SoftActorCritic):
-    """Soft Actor-Critic: maximises return plus entropy, against the lower of twin critics."""
+    """Soft Actor-Critic, off-policy: maximises return plus entropy, with twin critics."""
 
     tracked = SoftActorCritic.trained["value"]
 

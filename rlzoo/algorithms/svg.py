@@ -56,9 +56,10 @@ class _Policy(Head):
 @register("svg")
 @dataclasses.dataclass(frozen=True)
 class SVG(OffPolicy):
-    """SVG(1): the policy climbs r + gamma * V(s') on real steps, through a model's derivatives."""
+    """SVG(1), model-based: the policy climbs r + gamma * V(s') through a model's derivatives."""
 
     action_spaces = (Box,)
+    takes_only_reals = True
     usual_steps = 50_000
 
     sampler: Sampler = with_default(OffPolicy, "sampler", Rollouts(num_envs=1, steps=50))
@@ -80,7 +81,7 @@ class SVG(OffPolicy):
         0.01, "Polyak coefficient of the target value network.", above=0, at_most=1
     )
     min_deviation: float = setting(
-        0.3, "The policy's deviation is this plus a learnt part.", at_least=0
+        0.3, "The policy's standard deviation is this plus a learnt part.", at_least=0
     )
     max_importance_weight: float = setting(5.0, "Truncates the importance weights.", above=0)
     kl_coefficient: float = setting(

@@ -21,7 +21,7 @@ _NETWORK = MLP((256, 256), "relu", "fan_in")
 @register("td3")
 @dataclasses.dataclass(frozen=True)
 class TD3(OffPolicyAgent):
-    """Twin Delayed DDPG: a deterministic actor, twin critics and smoothed targets.
+    """Twin Delayed DDPG, off-policy: a deterministic actor, twin critics and smoothed targets.
 
     With critics = 1, policy_delay = 1 and target_noise = 0 it is DDPG. All noise is in units of
     half the action range.
@@ -40,10 +40,10 @@ class TD3(OffPolicyAgent):
         2, "Critic updates for each update of the actor.", at_least=1, at_most=10**6
     )
     exploration_noise: Annealed = setting(
-        0.1, "Deviation of the Gaussian noise on actions in training.", at_least=0
+        0.1, "Standard deviation of the Gaussian noise on actions in training.", at_least=0
     )
     target_noise: float = setting(
-        0.2, "Deviation of the noise of target policy smoothing.", at_least=0
+        0.2, "Standard deviation of the noise of target policy smoothing.", at_least=0
     )
     target_noise_clip: float = setting(
         0.5, "Clips the noise of target policy smoothing.", at_least=0

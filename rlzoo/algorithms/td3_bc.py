@@ -19,9 +19,10 @@ from rlzoo.schedule import Phase
 @register("td3-bc")
 @dataclasses.dataclass(frozen=True)
 class TD3BC(TD3):
-    """TD3+BC: learns from a dataset, by TD3 with a cloning term in the actor's loss."""
+    """TD3+BC: offline RL, by TD3 with a behavioural cloning term in the actor's loss."""
 
     needs_dataset = True
+    refused_fields = ("signals",)
     usual_steps = 50_000
     search_space = search_spaces.OFFLINE
 

@@ -13,7 +13,7 @@ from rlzoo.samplers import Rollouts, Sampler
 @register("trpo")
 @dataclasses.dataclass(frozen=True)
 class TRPO(VPG):
-    """Trust Region Policy Optimization: VPG whose step is natural, and bounded in KL divergence."""
+    """Trust Region Policy Optimization, on-policy: natural gradient steps, bounded in KL."""
 
     search_space = search_spaces.TRPO
 

@@ -29,7 +29,7 @@ _NETWORK = MLP((64, 64), "relu", "fan_in", layer_norm=True)
 @register("vdn")
 @dataclasses.dataclass(frozen=True)
 class VDN(OffPolicyTeam):
-    """Value decomposition: a team learns one Q-value, which is the sum of its agents' own."""
+    """Value decomposition, off-policy and multi-agent: a team's Q-value sums its agents' own."""
 
     action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = (Discrete, MultiDiscrete, MultiBinary)
     search_space = search_spaces.TEAM_VALUES

@@ -23,7 +23,7 @@ _POLICY, _VALUE = ("encoders", "memory/policy", "policy"), ("memory/value", "val
 @register("vpg")
 @dataclasses.dataclass(frozen=True)
 class VPG(ActorCritic):
-    """Vanilla policy gradient: one step of the policy on each rollout, then a fit of values."""
+    """Vanilla policy gradient, on-policy: one step on each rollout, then a fit of the values."""
 
     search_space = search_spaces.VPG
 

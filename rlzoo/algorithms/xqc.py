@@ -26,7 +26,7 @@ _RANGE = 5.0
 @register("xqc")
 @dataclasses.dataclass(frozen=True)
 class XQC(CrossQ):
-    """XQC: batch norm, weights of length 1 and a cross-entropy keep its critics easy to fit."""
+    """XQC, off-policy: batch norm, unit weights and a cross-entropy keep critics easy to fit."""
 
     tracked = CrossQ.trained["value"]
 

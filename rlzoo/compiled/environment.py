@@ -13,7 +13,13 @@ from rlzoo.spaces.teams import Team
 
 
 class CompiledEnv(abc.ABC):
-    """A batch of environments as pure functions. Every tensor has a leading batch axis."""
+    """A batch of environments as pure functions. Every tensor has a leading batch axis.
+
+    Attributes:
+        observation_space: The Gymnasium space of one copy's observation.
+        action_space: That of one copy's action.
+        max_episode_steps: The time limit, at which an episode is truncated.
+    """
 
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]

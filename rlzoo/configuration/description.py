@@ -22,6 +22,7 @@ def describe(name: str) -> str:
     lines = [f"{kind.gin_name()}: {inspect.getdoc(kind)}", ""]
     if issubclass(kind, Algorithm):
         simple = ", ".join(space.__name__ for space in SIMPLE_SPACES)
+        simple = "Box, but for uint8 images" if kind.takes_only_reals else simple
         lines += [
             f"Observations: {simple}, and Dict and Tuple of them",
             f"Actions: {', '.join(space.__name__ for space in kind.action_spaces)}",
@@ -68,6 +69,8 @@ def _fields(kind: type[Component], values: dict[str, Any], scope: str) -> Iterat
     """Two lines for each field. The fields of a default part follow it, indented."""
     indent = "    " * scope.count("/")
     for name, field in kind.settings().items():
+        if issubclass(kind, Algorithm) and name in kind.refused_fields:
+            continue
         value = values[name]
         shown = "(required)" if value is dataclasses.MISSING else value_text(value)
         facts = ", ".join(

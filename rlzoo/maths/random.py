@@ -122,7 +122,12 @@ def _shuffled_grids(key: tf.Tensor, count: int, rows: int, columns: int) -> tf.T
 
 @dataclasses.dataclass(frozen=True)
 class Noise:
-    """The randomness that a policy needs for one action. Whoever runs the policy draws it."""
+    """The randomness that a policy needs for one action. Whoever runs the policy draws it.
+
+    Attributes:
+        kind: Its distribution: "normal", "gumbel" or "uniform".
+        shape: Its shape for one action.
+    """
 
     kind: Literal["normal", "gumbel", "uniform"]
     shape: tuple[int, ...] = ()

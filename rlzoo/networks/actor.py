@@ -22,7 +22,7 @@ class Actor:
         torso: From observations to vectors.
         head: From those to actions.
         allowed: From observations to their action mask, or None.
-        exploration: The head's epsilon or deviation, if it takes one.
+        exploration: The head's epsilon or standard deviation, if it takes one.
         remembers_all: Whether greedy acting moves the critic's memory on too, as exploring does.
     """
 

@@ -30,7 +30,7 @@ class ImageEncoder(Component, abc.ABC):
         True, "Whether normalize_observations reaches an input that is data and not a picture."
     )
     standardize_pixels: bool = setting(
-        False, "Whether it reaches a picture, each pixel by its own running mean and deviation."
+        False, "Whether it reaches a picture, each pixel by its own running mean and variance."
     )
 
     @abc.abstractmethod

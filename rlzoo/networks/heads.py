@@ -115,7 +115,7 @@ class StochasticPolicy(Head):
 
 @dataclasses.dataclass(frozen=True)
 class SquashedPolicy(Head):
-    """tanh of a Gaussian whose deviation the network gives too, and a softmax for choices."""
+    """tanh of a Gaussian with a state-dependent standard deviation, and a softmax for choices."""
 
     def init(self, key: tf.Tensor, inputs: int) -> Tree:
         outputs = self.columns.size + self.columns.dimensions
@@ -159,7 +159,7 @@ class SquashedPolicy(Head):
 
 @dataclasses.dataclass(frozen=True)
 class DeterministicPolicy(Head):
-    """tanh for a Box, which explores by noise of some deviation, and a softmax for choices."""
+    """tanh for a Box, which explores by Gaussian noise, and a softmax for choices."""
 
     def __call__(self, weights: Tree, features: tf.Tensor, allowed: Mask = None) -> Any:
         return self.of(self.network.apply(weights["network"], features), allowed)

@@ -16,7 +16,7 @@ class NoisyLayers(Component):
     """Factorised Gaussian noise on every dense layer. Greedy actions use the mean weights."""
 
     deviation: float = setting(
-        0.5, "The noise's first deviation is this over the root of a layer's inputs.", above=0
+        0.5, "The noise's first standard deviation is this over the root of the fan-in.", above=0
     )
 
     def size(self, network: Network, inputs: int, outputs: int) -> int:

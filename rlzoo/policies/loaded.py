@@ -197,6 +197,9 @@ class LoadedPolicy:
     It never takes an action that `action_mask`, or a mask in the observation, forbids. For a team,
     all arguments and results are dicts by agent. Only acting moves a hidden state on, so ask for
     probabilities and values before that.
+
+    Attributes:
+        batch: The same calls for many observations at once.
     """
 
     batch: Batch
@@ -238,9 +241,11 @@ class LoadedPolicy:
 
 
 class AdaptedPolicy(LoadedPolicy):
-    """A policy for one task, with what its practice earned before and after each step.
+    """A policy for one task.
 
-    `cut_off` is 1 if any of those episodes was cut off, and otherwise 0.
+    Attributes:
+        mean_return_by_adaptation_step: What its practice earned before and after each step.
+        cut_off: 1 if any of those episodes was cut off, and otherwise 0.
     """
 
     mean_return_by_adaptation_step: list[float]

@@ -53,9 +53,14 @@ class Trial:
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """The outcome of some episodes. `cut_off` of them were ended by `train.eval_max_steps`.
+    """The outcome of some episodes.
 
-    `info` has the mean over them of each key of `train.log_info`, and of any `is_success`.
+    Attributes:
+        mean_return: The mean of `returns`.
+        returns: Each episode's undiscounted sum of the environment's own rewards.
+        lengths: Each episode's steps.
+        cut_off: How many were ended by `train.eval_max_steps`.
+        info: The mean over them of each key of `train.log_info`, and of any `is_success`.
     """
 
     mean_return: float
@@ -81,7 +86,11 @@ class Evaluation:
 
 @dataclasses.dataclass(frozen=True)
 class TeamEvaluation(Evaluation):
-    """An episode's return is the mean over the agents that acted or were paid in it."""
+    """An episode's return is the mean over the agents that acted or were paid in it.
+
+    Attributes:
+        mean_return_by_agent: Each agent's own, by its name.
+    """
 
     mean_return_by_agent: dict[Agent, float]
 

@@ -23,7 +23,14 @@ _STEPS_IN_ALL, _ROUNDING = 4_000, 1e-5
 
 @dataclasses.dataclass(frozen=True)
 class MatchEvaluation(TeamEvaluation):
-    """A game's return is that of the policy's side, which wins if every other's is lower."""
+    """A game's return is that of the policy's side.
+
+    Attributes:
+        opponent: Whom it played.
+        win_rate: The share of games in which every other side's return was lower.
+        draw_rate: The share in which the best other side's was equal.
+        loss_rate: The rest.
+    """
 
     opponent: str
     win_rate: float

@@ -39,7 +39,7 @@ class ClipRewards(Processor):
 
 @dataclasses.dataclass(frozen=True)
 class ScaleRewards(Processor):
-    """Divides rewards by the running deviation of their discounted sum, and clips them to +-10."""
+    """Divides rewards by the running standard deviation of their return, and clips them to +-10."""
 
     gamma: float = setting(0.99, "Discount factor of the sum.", at_least=0, at_most=1)
 

@@ -117,7 +117,7 @@ class Mix:
             name = signal.gin_name()
             if signal.gamma != gamma:
                 raise UsageError(
-                    f"{name}.gamma is {signal.gamma}, and an off-policy algorithm sums all its "
+                    f"{name}.gamma is {signal.gamma}, and this algorithm sums all its "
                     f"rewards under its own gamma of {gamma}. Set {name}.gamma to None."
                 )
             if gamma == 1 and not signal.use_terminal_states:

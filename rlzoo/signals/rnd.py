@@ -17,7 +17,7 @@ from rlzoo.spaces import Spaces
 class RND(LearntSignal):
     """Pays the error of imitating a fixed random network on the observation that a step reaches.
 
-    Rewards are divided by the running deviation of their discounted sum, which no episode ends.
+    Rewards are divided by the running standard deviation of a return that no episode ends.
     """
 
     outputs: int = setting(

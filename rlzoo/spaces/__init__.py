@@ -34,6 +34,10 @@ class Spaces:
     """What an algorithm knows of its environment.
 
     Without `use_masks`, an observation's `action_mask` is a feature like any other.
+
+    Attributes:
+        observation: The Gymnasium space of one observation.
+        action: That of one action, in the environment's units.
     """
 
     observation: Space[Any]

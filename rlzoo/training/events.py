@@ -37,9 +37,12 @@ class Event:
     """What a callback is given each time that a row of metrics is written.
 
     Attributes:
+        run_dir: The run folder.
+        step: The environment steps taken.
         metrics: The row, which holds only what was measured since the row before.
         progress: The share of `train.total_steps` that is done.
         state: For callbacks to keep numbers, text and arrays in. Checkpoints hold it.
+        envs: The environments of training, to read and to change.
     """
 
     run_dir: Path

@@ -39,9 +39,13 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """How `train` or `resume` ended, with the latest value of each metric.
+    """How `train` or `resume` ended. It can be passed wherever a run folder is taken.
 
-    It can be passed wherever a run folder is taken.
+    Attributes:
+        run_dir: The run folder.
+        step: The environment steps taken.
+        finished: False if it was paused, and can be resumed.
+        metrics: The latest value of each.
     """
 
     run_dir: Path
@@ -50,6 +54,7 @@ class Result:
     metrics: dict[str, float]
 
     def __fspath__(self) -> str:
+        """The run folder's path."""
         return str(self.run_dir)
 
 

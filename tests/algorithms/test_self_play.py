@@ -59,6 +59,11 @@ def test_elo_on_worked_numbers(outcomes, gain):
     assert state["opponents"]["playing"] == 0, "No other snapshot has been taken."
 
 
+def test_the_k_factor_is_the_stake_of_a_game_between_equals():
+    pool, _, state = pool_case(k_factor=32.0)
+    assert pool.rate(state, {"outcome": tf.constant([[1.0]])}, KEY)[1]["elo"] == 1200 + 16
+
+
 def test_a_snapshot_replaces_the_oldest_and_takes_the_rating_along():
     pool, ippo, state = pool_case(size=3)
     for number in (1.0, 2.0, 3.0, 4.0):

@@ -47,7 +47,7 @@ class ActorCritic(OnPolicyAgent):
         0.95, "Lambda of generalised advantage estimation (GAE).", at_least=0, at_most=1
     )
     normalize_rewards: bool = setting(
-        True, "Scale the environment's rewards by the deviation of their return."
+        True, "Scale the environment's rewards by the standard deviation of their return."
     )
     normalize_values: bool = setting(False, "Fit the value function to standardised returns.")
 

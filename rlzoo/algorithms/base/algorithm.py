@@ -29,6 +29,12 @@ class Algorithm(Component, abc.ABC):
 
     The methods open no file, step no environment and keep nothing between calls. In return the
     framework compiles them, and logs, checkpoints and evaluates what they give.
+
+    Attributes:
+        action_spaces: The classes of the action spaces that it can act in.
+        takes_masks: Whether it heeds action masks. If not, an environment with them is refused.
+        usual_steps: A run's length when none is given.
+        search_space: The hyperparameters that a study with no `[search]` tunes, by field.
     """
 
     action_spaces: ClassVar[tuple[type[Space[Any]], ...]] = SIMPLE_SPACES
@@ -36,6 +42,9 @@ class Algorithm(Component, abc.ABC):
     takes_masks: ClassVar[bool] = False
     takes_turns: ClassVar[bool] = False
     needs_dataset: ClassVar[bool] = False
+    # For `rlzoo describe`: what its `with_spaces` refuses, of observations and of inherited fields.
+    takes_only_reals: ClassVar[bool] = False
+    refused_fields: ClassVar[tuple[str, ...]] = ()
     usual_steps: ClassVar[int] = 200_000
     search_space: ClassVar[Mapping[str, Any]] = search_spaces.ANY
 

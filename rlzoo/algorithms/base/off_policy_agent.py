@@ -82,7 +82,7 @@ class OffPolicyAgent(OffPolicy):
 
     @property
     def exploration(self) -> Annealed | None:
-        """The policy's epsilon or deviation, if it takes one."""
+        """The policy's epsilon or standard deviation, if it takes one."""
         return None
 
     @property

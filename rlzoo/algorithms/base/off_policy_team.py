@@ -19,6 +19,7 @@ class OffPolicyTeam(OffPolicyAgent):
     """An `OffPolicyAgent` whose torso, signals and warm-up are lifted over a team."""
 
     multi_agent = True
+    refused_fields = ("cloning", "hindsight")
 
     @property
     @abc.abstractmethod

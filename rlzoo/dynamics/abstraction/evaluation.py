@@ -27,7 +27,12 @@ _MOST_TILES, _TILE_PIXELS = 256, 64
 
 @dataclasses.dataclass(frozen=True)
 class AbstractionEvaluation(Evaluation):
-    """It also tells how well the abstract states match the environment's true ones."""
+    """It also tells how well the abstract states match the environment's true ones.
+
+    Attributes:
+        purity: The share of probability that lies with its abstract state's commonest true state.
+        states_used: How many abstract states are the likeliest for some observation.
+    """
 
     purity: float
     states_used: int

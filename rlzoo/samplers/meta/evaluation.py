@@ -23,6 +23,9 @@ class MetaEvaluation(Evaluation):
     """`returns` and `lengths` are each task's means after the last step, and `info` is of then.
 
     `cut_off` counts the tasks in which an episode of any round was cut off.
+
+    Attributes:
+        mean_return_by_adaptation_step: Before any adaptation, and after each step of it.
     """
 
     mean_return_by_adaptation_step: list[float]

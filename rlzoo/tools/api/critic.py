@@ -21,7 +21,12 @@ _PLACE = "Step {} of the trajectory"
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
-    """One signal's value before each step, and the value that the last step bootstraps from."""
+    """What a critic expects of one signal.
+
+    Attributes:
+        values: The state value before each step.
+        bootstrap: The value that the last step bootstraps from.
+    """
 
     values: np.ndarray
     bootstrap: float

@@ -52,19 +52,23 @@ class LiveRun:
 
     @property
     def run_dir(self) -> Path:
+        """The run folder."""
         path = self._supervisor.result.run_dir
         return path if Path.cwd() == self._home else self._home / path
 
     @property
     def step(self) -> int:
+        """The environment steps taken."""
         return self._trainer.position.step
 
     @property
     def total_steps(self) -> int:
+        """The planned total, which schedules span."""
         return self._trainer.total_steps
 
     @property
     def finished(self) -> bool:
+        """Whether it has reached the total, or was stopped early."""
         return self._supervisor.result.finished
 
     @property

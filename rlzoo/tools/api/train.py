@@ -51,6 +51,9 @@ def train(
         **settings: Fields of `train`, which beat both: `algorithm`, `env`, `seed`, `total_steps`,
             `checkpoint_seconds`, `callbacks` and the others in `rlzoo describe train`. They may
             be objects, as in `algorithm=PPO(gamma=0.98)`. None leaves a field as it is.
+
+    Returns:
+        A result, with the run folder and the latest metrics.
     """
     with start(gin_file, gin_param, run_dir=run_dir, **settings) as run:
         return run.advance()

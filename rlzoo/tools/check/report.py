@@ -19,6 +19,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
+        """Whether every check did."""
         return all(passed for passed, _ in self.results.values())
 
     def run(self, name: str, check: Callable[[], str]) -> bool:

@@ -16,6 +16,7 @@ class StudyOutcome:
     Attributes:
         best_gin: None if no trial could be scored.
         best: The winner's values by gin target, each a number or gin text.
+        trials: Every trial, with its values and its score.
         finals: The best few on fresh seeds, as a suite's outcome.
         passed: Whether there is a winner, and it meets the study's marks.
     """
