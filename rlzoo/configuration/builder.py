@@ -312,7 +312,8 @@ class Builder:
         arguments = {key: self._bound_value(b, (*path, key), scope) for key, b in chosen.items()}
         if missing := names.first_missing(arguments):
             return missing
-        made = functools.partial(target, **arguments)
+        # With nothing bound, a class must stay one: it may be a dtype, or be asked for a member.
+        made = functools.partial(target, **arguments) if arguments else target
         if reference.evaluate:
             supplied = gin.get_bindings(scoped, resolve_references=False) if full_name else {}
             try:

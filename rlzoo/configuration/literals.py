@@ -1,7 +1,6 @@
 """Values that gin has no literal for. Saved runs call these by name, so the names must stay."""
 
 import enum
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,8 @@ def saved_path(text: str) -> Path:
     return Path(text)
 
 
-def saved_member(kind: functools.partial[Any], name: str) -> Any:
-    """`kind` is an Enum as a `@reference` gives it."""
-    members = getattr(getattr(kind, "func", None), "__members__", {})
+def saved_member(kind: type[enum.Enum], name: str) -> Any:
+    members = getattr(kind, "__members__", {})
     if name not in members:
         raise UsageError(f"There is no member '{name}' of an Enum in {kind}.")
     return members[name]

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import json
+import math
 from pathlib import Path
 
 import gin
@@ -93,6 +94,14 @@ def test_arrays_paths_and_enums_are_saved_and_lists_are_not_shared():
     assert Recording.arguments == expected
     rlzoo.evaluate(run)
     assert Recording.arguments == expected
+
+
+def test_a_class_or_function_reaches_the_environment_as_itself():
+    arguments = {"dtype": np.float32, "levels": Pay, "distance": math.dist}
+    run = rlzoo.train(**PROBE, env=Recording, env_kwargs=arguments)
+    assert Recording.arguments == repr(arguments)
+    rlzoo.evaluate(run)
+    assert Recording.arguments == repr(arguments)
 
 
 @pytest.mark.slow
