@@ -1,7 +1,7 @@
 """Which binding wins for each field of a part, and which bindings have had no effect."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from rlzoo.configuration import names
@@ -62,7 +62,7 @@ class Ledger:
 
     def macro(self, name: str) -> Binding | None:
         """Its last definition."""
-        definitions = [b for b in self._bindings if not b.field and str(b) == name]
+        definitions = self._definitions(name)
         for overridden in definitions[:-1]:
             self.excuse(overridden, definitions[-1])
         self.used.update(definitions)
@@ -70,11 +70,11 @@ class Ledger:
 
     def excuse(self, overridden: Binding, winner: Binding) -> None:
         """Counts a binding as used, and those that only it may have needed."""
-        self._excuse([overridden], max(overridden.layer, winner.layer - 1))
+        self._excuse([overridden], winner, max(overridden.layer, winner.layer - 1))
 
     def excuse_default(self, default: Any, path: Path, winner: Binding) -> None:
         """What earlier files say of a default part is no mistake once `winner` replaces that."""
-        self._excuse(self._of_parts(default, path), winner.layer - 1)
+        self._excuse(self._of_parts(default, path), winner, winner.layer - 1)
 
     def why_unused(self, binding: Binding) -> str:
         if not binding.field:
@@ -127,14 +127,22 @@ class Ledger:
         for kind in filter(names.is_component, kinds):
             yield from self._of_parts(tuple(map(default_of, kind.settings().values())), None)
 
-    def _excuse(self, bindings: Iterator[Binding] | list[Binding], last_layer: int) -> None:
+    def _excuse(self, bindings: Iterable[Binding], winner: Binding, last_layer: int) -> None:
         waiting, seen = list(bindings), set()
         while waiting:
             binding = waiting.pop()
-            if binding not in seen and binding.layer <= last_layer and not _is_typo(binding):
+            # A macro that a file leaves open is given after it, beside what turns its part off.
+            limit = winner.layer if self._is_only_definition(binding) else last_layer
+            if binding not in seen and binding.layer <= limit and not _is_typo(binding):
                 seen.add(binding)
                 self.used.add(binding)
                 waiting += (b for b in self._needed_by(binding) if b not in self.used)
+
+    def _is_only_definition(self, macro: Binding) -> bool:
+        return not macro.field and self._definitions(str(macro)) == [macro]
+
+    def _definitions(self, name: str) -> list[Binding]:
+        return [b for b in self._bindings if not b.field and str(b) == name]
 
 
 def aliases_of(kind: type[Component]) -> Aliases:

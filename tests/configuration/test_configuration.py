@@ -125,6 +125,17 @@ def test_what_only_an_overridden_binding_needed_is_not_held_against_it():
     assert build(text, "PPO.gamma = 0.5", "train.wrappers = []")[0].algorithm.gamma == 0.5
 
 
+def test_an_ablation_may_keep_the_macro_that_its_preset_asks_for():
+    lines = ["DEMONSTRATIONS = 'shown'", "PPO.cloning = None"]
+    assert build(*lines, files=["ppo_mountaincar_cloning"])[0].algorithm.cloning is None
+
+
+def test_a_macro_that_changes_a_files_value_to_no_effect_is_refused():
+    Path("rate.gin").write_text("RATE = 0.1\ntrain.algorithm = 'ppo'\nPPO.gamma = %RATE\n")
+    with pytest.raises(rlzoo.UsageError, match="Nothing reads %RATE"):
+        build("RATE = 0.2", "PPO.gamma = 0.5", files=["rate.gin"])
+
+
 def test_arguments_and_wrappers_outlive_a_change_of_environment_and_are_saved():
     Path("my_envs.py").write_text(
         "import toys\n\ndef make(**kwargs):\n    return toys.Counter(**kwargs)\n"
