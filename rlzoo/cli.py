@@ -52,6 +52,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         logger.setLevel(level)
 
 
+def _say(result: object) -> None:
+    # A reader such as `head` may leave early, which is no failure of the command.
+    with contextlib.suppress(BrokenPipeError):
+        print(result)
+
+
 def _complain(problem: object) -> None:
     # With nobody left to read it, the exit status still has to tell.
     with contextlib.suppress(OSError):
@@ -210,7 +216,7 @@ def _evaluate(as_json: bool, **options: Any) -> None:
     # Environments print, from Python and from C, and standard output is for the result alone.
     with runtime.printing_to_stderr():
         evaluation = rlzoo.evaluate(**options)
-    print(json_text(dataclasses.asdict(evaluation)) if as_json else evaluation.summary())
+    _say(json_text(dataclasses.asdict(evaluation)) if as_json else evaluation.summary())
 
 
 def _record(**options: Any) -> None:
@@ -224,29 +230,29 @@ def _export(**options: Any) -> None:
 def _trust(dirs: list[str]) -> None:
     from rlzoo.configuration.signatures import trust
 
-    print(*trust(*dirs), sep="\n")
+    _say("\n".join(map(str, trust(*dirs))))
 
 
 def _benchmark(**options: Any) -> int:
     outcome = rlzoo.benchmark(**options)
-    print(outcome)
+    _say(outcome)
     return 0 if outcome.passed else 1
 
 
 def _tune(**options: Any) -> int:
     outcome = rlzoo.tune(**options)
-    print(outcome)
+    _say(outcome)
     return 0 if outcome.passed else 1
 
 
 def _report(dirs: list[str], label: Any, title: Any, **options: Any) -> None:
-    print(rlzoo.report(*dirs, labels=dict(label or ()), titles=dict(title or ()), **options))
+    _say(rlzoo.report(*dirs, labels=dict(label or ()), titles=dict(title or ()), **options))
 
 
 def _list() -> None:
     from rlzoo.tools.benchmark.suites import bundled_suites
 
-    print("Algorithms")
+    _say("Algorithms")
     for entry in registry.entries():
         problem = ""
         if entry.origin != "rlzoo":
@@ -255,23 +261,23 @@ def _list() -> None:
                 registry.load(entry.name)
             except UsageError as error:
                 problem = f"  NOT USABLE: {error}"
-        print(
+        _say(
             f"  {entry.name:<24}{'built in' if entry.origin == 'rlzoo' else entry.origin}{problem}"
         )
-    print("\nPresets")
+    _say("\nPresets")
     for name, path in presets().items():
         summary = path.read_text("utf-8-sig", "replace").partition("\n")[0]
         summary = summary.lstrip("# ") if summary.startswith("#") else ""
-        print(f"  {name:<24}{summary}")
-    print("\nSuites")
+        _say(f"  {name:<24}{summary}")
+    _say("\nSuites")
     for name, summary in bundled_suites().items():
-        print(f"  {name:<24}{summary}")
+        _say(f"  {name:<24}{summary}")
 
 
 def _describe(name: str) -> None:
     from rlzoo.configuration.description import describe
 
-    print(describe(name))
+    _say(describe(name))
 
 
 def _check(algorithm: str | None, env: str | None, gin_param: list[str] | None) -> int:
@@ -279,5 +285,5 @@ def _check(algorithm: str | None, env: str | None, gin_param: list[str] | None) 
         report = rlzoo.check_env(env, gin_param)
     else:
         report = rlzoo.check_algorithm(algorithm or "", gin_param)
-    print(report)
+    _say(report)
     return 0 if report.passed else 1

@@ -114,3 +114,13 @@ finally:
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0 and ("usage" in result.stdout or "ppo_cartpole" in result.stdout)
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_leaves_early_is_no_failure(spawn, monkeypatch, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    reading, writing = os.pipe()
+    os.close(reading)
+    process = spawn("list", stdout=writing)
+    os.close(writing)
+    assert (process.communicate()[1], process.returncode) == ("", 0)
