@@ -47,11 +47,13 @@ class RL2(ContextLearner):
     memory: Memory = setting(
         GRU(sequence_length=256), "The recurrent cell, which policy and critic share."
     )
+    # What to do is often a product of the task and the observation, which tanh, being odd, is
+    # slow to learn: the policy turns certain before it has.
     policy_network: Network = setting(
-        MLP((64,)), "The actor: maps the hidden state to the action distribution."
+        MLP((64,), "relu"), "The actor: maps the hidden state to the action distribution."
     )
     value_network: Network = setting(
-        MLP((64,)), "Maps the hidden state to the value of the rest of the trial."
+        MLP((64,), "relu"), "Maps the hidden state to the value of the rest of the trial."
     )
     initial_log_std: float = settings.log_std_setting(-0.5)
     learning_rate: Annealed = setting({0.0: 2e-3, 1.0: 0.0}, "The learning rate.", at_least=0)
@@ -117,7 +119,7 @@ class RL2(ContextLearner):
         self, params: Tree, observation: Tree, carry: Tree, noise: Tree
     ) -> tuple[Tree, Tree, Feed]:
         action, after, extras = self.actor.act(params, observation, self._fed(params, carry), noise)
-        return action, self._kept(after, 0.0 * carry["has_acted"]), extras
+        return action, self._kept(after, tf.zeros_like(carry["has_acted"])), extras
 
     def probabilities(self, params: Tree, observation: Tree, carry: Tree) -> Tree:
         return self.actor.probabilities(params, observation, self._fed(params, carry))
