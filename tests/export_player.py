@@ -53,7 +53,9 @@ def play(folder):
         for rows in (1, arrays[0].shape[1]):
             feed = {x["name"]: np.zeros([rows, *x["shape"][1:]], x["dtype"]) for x in details}
             steps = []
-            for step in zip(*arrays, strict=True):
+            for time, step in enumerate(zip(*arrays, strict=True)):
+                if "previous_reward" in feed:
+                    feed["previous_reward"] = np.full(rows, time / 4, np.float32)
                 for x, array in zip(details, step, strict=False):
                     feed[x["name"]] = array[:rows].astype(x["dtype"])
                 steps.append(function(feed))

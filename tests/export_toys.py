@@ -203,6 +203,8 @@ def prepare(run_dir, folder):
             taken.append(policy(seen, given))
         else:
             taken.append({None: policy(seen[None], given.get(None))})
+            # The player gives the same to an export that takes one.
+            policy.give_reward((index % STEPS + 1) / 4)
     written = {f: rlzoo.export(run_dir, folder / f, format=f) for f in FORMATS}
     trials = []
     for index, (agent, own) in enumerate(agents.items()):

@@ -41,6 +41,7 @@ PLAYED = {
     "model-learning",
     "qmix",
     "pearl",
+    "rl2",
 }
 # What each feature leaves in a run's state, by a piece of its path. All of that must move.
 TRACES = {

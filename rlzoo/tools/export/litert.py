@@ -34,7 +34,19 @@ def write(graph: Graph, path: Path) -> None:
     signature.inputs = named(graph.inputs, main.inputs)
     builder = _AligningBuilder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    path.write_bytes(builder.Output())
+    path.write_bytes(_tried(bytes(builder.Output())))
+
+
+def _tried(model: bytes) -> bytes:
+    """The converter can mistake a batch of any length for an empty one, as in `0.0 * x`."""
+    try:
+        interpreter = tf.lite.Interpreter(model_content=model)
+        for tensor in interpreter.get_input_details():
+            interpreter.resize_tensor_input(tensor["index"], [2, *tensor["shape"][1:]])
+        interpreter.allocate_tensors()
+    except RuntimeError as error:
+        raise refusal("LiteRT", (), f"its converter made a model that fails. {error}") from error
+    return model
 
 
 class _AligningBuilder(flatbuffers.Builder):

@@ -46,6 +46,7 @@ INTERFACES = {
     "keyed-mask": "observation action_mask > action",
     "info-mask": "observation action_mask > action",
     "plugin": "observation memory > action next_memory",
+    "rewarded": "observation previous_reward memory > action next_memory",
     "agent-names": "far mode > action",
     "shared-policy": "observation action_mask memory > action next_memory",
     "team-images": "observation memory > action next_memory",
@@ -85,6 +86,7 @@ def run():
 def test_exports_act_as_load_policy_does_in_a_process_without_rlzoo(capfd, subtests):
     cases = features() | {
         "meta": plain("maml", PUSH),
+        "rewarded": plain("rl2", PUSH),
         "model-based": plain("svg", PUSH),
         "model-learning": plain("model-learning", GEARS),
         "team-plugin": (Gossip(), team(a=PUSH, b=PUSH)),
@@ -177,6 +179,22 @@ def test_a_disk_that_fills_at_the_second_agent_leaves_nothing(command, monkeypat
     random_run(Path("run"), Gossip(), team(a=PUSH, b=PUSH))
     status, _, errors = command("export", "run", "--format", "onnx", "--output", "team")
     assert status == 1 and "team could not be written: No space" in errors
+    assert os.listdir() == ["run"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Forgetting(Probe):
+    def initial_carry(self):
+        return {"last": tf.zeros([3]), "lost": tf.zeros([])}
+
+    def act(self, params, observation, carry, noise):
+        return params + carry["last"], {"last": observation, "lost": 0.0 * carry["lost"]}, {}
+
+
+def test_a_model_that_litert_converts_and_cannot_run_is_refused():
+    random_run(Path("run"), Forgetting(), Spaces(SEEN, PUSH))
+    with pytest.raises(rlzoo.UsageError, match="its converter made a model that fails"):
+        rlzoo.export("run", "policy", format="litert")
     assert os.listdir() == ["run"]
 
 
