@@ -48,6 +48,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         two, one, killed, ray = (Path(scratch, name) for name in ("two", "one", "killed", "ray"))
+        # One seed fills the compilation cache, for which the first way would otherwise pay alone.
+        timed(options, Path(scratch, "warming"), ["--jobs=2", "--seeds=1"])
         rows = {
             "2 jobs": (two, seconds := timed(options, two, ["--jobs=2"])),
             "The same again": (two, timed(options, two, ["--jobs=2"])),
