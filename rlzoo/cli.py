@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from absl.flags import argparse_flags
@@ -252,26 +253,32 @@ def _report(dirs: list[str], label: Any, title: Any, **options: Any) -> None:
 def _list() -> None:
     from rlzoo.tools.benchmark.suites import bundled_suites
 
-    _say("Algorithms")
-    for entry in registry.entries():
-        problem = ""
-        if entry.origin != "rlzoo":
-            runtime.import_tensorflow()
-            try:
-                registry.load(entry.name)
-            except UsageError as error:
-                problem = f"  NOT USABLE: {error}"
-        _say(
-            f"  {entry.name:<24}{'built in' if entry.origin == 'rlzoo' else entry.origin}{problem}"
-        )
-    _say("\nPresets")
-    for name, path in presets().items():
-        summary = path.read_text("utf-8-sig", "replace").partition("\n")[0]
-        summary = summary.lstrip("# ") if summary.startswith("#") else ""
-        _say(f"  {name:<24}{summary}")
-    _say("\nSuites")
-    for name, summary in bundled_suites().items():
-        _say(f"  {name:<24}{summary}")
+    sections = {
+        "Algorithms": [(entry.name, _origin(entry)) for entry in registry.entries()],
+        "\nPresets": [(name, _first_comment(path)) for name, path in presets().items()],
+        "\nSuites": list(bundled_suites().items()),
+    }
+    for title, rows in sections.items():
+        _say(title)
+        width = max(len(name) for name, _ in rows)
+        for name, remark in rows:
+            _say(f"  {name:<{width}}  {remark}")
+
+
+def _origin(entry: registry.Entry) -> str:
+    if entry.origin == "rlzoo":
+        return "built in"
+    runtime.import_tensorflow()
+    try:
+        registry.load(entry.name)
+    except UsageError as error:
+        return f"{entry.origin}  NOT USABLE: {error}"
+    return entry.origin
+
+
+def _first_comment(path: Path) -> str:
+    line = path.read_text("utf-8-sig", "replace").partition("\n")[0]
+    return line.lstrip("# ") if line.startswith("#") else ""
 
 
 def _describe(name: str) -> None:

@@ -8,6 +8,7 @@ import pytest
 import rlzoo
 from rlzoo.core.presets import presets
 from rlzoo.tools.benchmark.suite_file import read_suite
+from rlzoo.tools.benchmark.suites import bundled_suites
 from rlzoo.tools.check import algorithms
 
 TQC = Path(__file__).parents[2] / "examples/tqc"
@@ -39,6 +40,11 @@ def test_plugins_presets_and_suites_go_by_name_and_never_take_anothers(
     assert "tqc_pendulum" in {case.preset for case in read_suite("against_sac").cases}
     status, output, _ = command("list")
     assert status == 0 and all(x in output for x in ("tqc_pendulum", "against_sac", "NOT USABLE"))
+
+
+def test_the_list_keeps_each_name_apart_from_its_summary(command):
+    rows = [line.split() for line in command("list")[1].splitlines() if line.startswith(" ")]
+    assert {row[0] for row in rows} >= {*presets(), *bundled_suites(), "ppo"}
 
 
 def test_a_check_takes_bindings(command, monkeypatch):
